@@ -1,0 +1,83 @@
+//! What the injector and `rootgraft-init` agree on. Running pods depend on all of it, so it only ever grows.
+//!
+//! ```text
+//! /rootgraft-init install            in our image: copy the helper to HELPER
+//! HELPER merge [FLAG]...             in the app's image: the image's roots + ROOTS_DIR/* -> STORE_DIR
+//! ```
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+pub const INSTALL: &str = "install";
+pub const MERGE: &str = "merge";
+
+/// Where both helpers see the memory volume that holds the copied binary.
+pub const HELPER_DIR: &str = "/.rootgraft/bin";
+pub const HELPER: &str = "/.rootgraft/bin/rootgraft-init";
+/// A projected volume with one PEM file for each policy, named as its ConfigMap is. A file may be empty.
+pub const ROOTS_DIR: &str = "/.rootgraft/roots";
+/// Where `merge` writes the store that app containers mount.
+pub const STORE_DIR: &str = "/.rootgraft/store";
+
+/// Where app containers see the store whatever their image's family, and where the variables point.
+pub const OWN_MOUNT: &str = "/var/run/rootgraft";
+/// Where app containers see the same store in place of their image's.
+pub const SYSTEM_MOUNTS: [&str; 3] = ["/var/lib/ca-certificates", "/etc/ssl/certs", "/etc/pki/ca-trust/extracted"];
+
+pub const BUNDLE: &str = "/var/run/rootgraft/bundle.pem";
+pub const TRUSTSTORE: &str = "/var/run/rootgraft/java/cacerts";
+/// The JVM argument file that `JDK_JAVA_OPTIONS` names.
+pub const JAVA_OPTIONS: &str = "/var/run/rootgraft/java.options";
+
+/// The stores hold the policies' roots alone.
+pub const DROP_IMAGE_CERTIFICATES: &str = "--drop-image-certificates";
+/// Followed by `always` or `never`. Without it, public roots are added only to an image that has none.
+pub const PUBLIC_ROOTS: &str = "--public-roots=";
+/// The container chooses its own Java truststore, so the argument file must not.
+pub const KEEP_TRUSTSTORE: &str = "--keep-truststore";
+/// Followed by one JVM option for the argument file. It may be repeated.
+pub const JAVA_OPTION: &str = "--java-option=";
+/// Helper variables with this prefix hold Java options that the container reads from ConfigMaps.
+/// One that chooses a truststore counts as `KEEP_TRUSTSTORE`.
+pub const CONTAINER_JAVA_OPTIONS_PREFIX: &str = "ROOTGRAFT_JAVA_";
+
+/// The variables that a policy may point at `BUNDLE`. Ours mask the image's, so `merge` reads the files those name.
+pub const BUNDLE_VARIABLES: [&str; 12] = [
+    "SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "DENO_CERT",
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "HTTPLIB2_CA_CERTS",
+    "NIX_SSL_CERT_FILE",
+    "PIP_CERT",
+];
+
+/// The termination message of a `merge` that succeeded, as JSON.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Report {
+    /// The `digest` of each file in `ROOTS_DIR`, by file name.
+    pub bundles: BTreeMap<String, String>,
+    /// How many certificates the merged bundle holds.
+    pub certificates: usize,
+    /// Whether the helper's built-in public roots were added.
+    pub public_roots: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+/// A short name for some content: the first 64 bits of its SHA-256, in hex.
+pub fn digest(content: &[u8]) -> String {
+    Sha256::digest(content).iter().take(8).fold(String::new(), |mut hex, byte| {
+        let _ = write!(hex, "{byte:02x}");
+        hex
+    })
+}

@@ -1,0 +1,81 @@
+//! Every metric that `/metrics` serves. Label values come from fixed lists or from policy names, never from requests.
+
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+
+type Fixed<const N: usize> = [(&'static str, &'static str); N];
+/// `kind`, `policy_namespace` and `policy`.
+pub type PolicyLabels = [(&'static str, String); 3];
+
+pub struct Metrics {
+    registry: Registry,
+    /// By `webhook` and `outcome`.
+    pub admissions: Family<Fixed<2>, Counter>,
+    /// By `webhook`.
+    pub admission_duration: Family<Fixed<1>, Histogram, fn() -> Histogram>,
+    /// By `reason`.
+    pub refused_requests: Family<Fixed<1>, Counter>,
+    /// By `controller`.
+    pub reconcile_errors: Family<Fixed<1>, Counter>,
+    pub serving_expiry: Gauge,
+    pub targets_out_of_step: Gauge,
+    pub leader: Gauge,
+    pub policy_ready: Family<PolicyLabels, Gauge>,
+    pub policy_expiry: Family<PolicyLabels, Gauge>,
+    pub stale_pods: Family<PolicyLabels, Gauge>,
+    pub missed_pods: Family<PolicyLabels, Gauge>,
+    /// By `policy`.
+    pub violating_namespaces: Family<[(&'static str, String); 1], Gauge>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let mut registry = Registry::with_prefix("rootgraft");
+        let r = &mut registry;
+        let durations = Family::new_with_constructor(duration_histogram as fn() -> Histogram);
+        r.register("admission_duration_seconds", "Time to answer a review", durations.clone());
+        Self {
+            admissions: add(r, "admissions", "Reviews answered"),
+            admission_duration: durations,
+            refused_requests: add(r, "refused_requests", "Requests and connections refused by a limit"),
+            reconcile_errors: add(r, "reconcile_errors", "Failed reads and writes of the controllers"),
+            serving_expiry: add(r, "serving_expiry_timestamp_seconds", "Earliest expiry in the served chain"),
+            targets_out_of_step: add(r, "ca_bundle_targets_out_of_step", "Objects whose caBundle is not current"),
+            leader: add(r, "leader", "1 on the replica that runs the controllers"),
+            policy_ready: add(r, "policy_ready", "1 when a trust policy is Ready"),
+            policy_expiry: add(r, "policy_expiry_timestamp_seconds", "Earliest expiry in a trust policy's bundle"),
+            stale_pods: add(r, "stale_pods", "Pods that run with an outdated bundle or outdated settings"),
+            missed_pods: add(r, "missed_pods", "Pods that a trust policy matches but did not reach"),
+            violating_namespaces: add(r, "violating_namespaces", "Namespaces that break a label policy"),
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    /// The OpenMetrics text format.
+    pub fn render(&self) -> String {
+        let mut text = String::new();
+        // Writing to a String cannot fail.
+        let _ = encode(&mut text, &self.registry);
+        text
+    }
+
+    pub fn reconcile_failed(&self, controller: &'static str) {
+        self.reconcile_errors.get_or_create(&[("controller", controller)]).inc();
+    }
+}
+
+fn add<M: Metric + Default + Clone>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+fn duration_histogram() -> Histogram {
+    Histogram::new(exponential_buckets(0.000_1, 4.0, 9))
+}
