@@ -6,3 +6,4 @@
 mod contract;
 #[cfg(feature = "server")]
 mod metrics;
+mod trust;

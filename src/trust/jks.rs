@@ -1,0 +1,128 @@
+//! Java's own keystore format. It is the one truststore that every Java from 8 on loads without a password.
+
+use std::collections::BTreeSet;
+
+use sha1::{Digest, Sha1};
+
+use super::findings::Findings;
+use super::{Certificate, ReadError};
+use crate::contract::digest;
+
+pub const DEFAULT_PASSWORD: &str = "changeit";
+
+const JKS: u32 = 0xfeed_feed;
+const JCEKS: u32 = 0xcece_cece;
+const VERSION: u32 = 2;
+const PRIVATE_KEY: u32 = 1;
+const TRUSTED_CERTIFICATE: u32 = 2;
+/// The format mixes these words into its checksum.
+const CHECKSUM_SALT: &[u8] = b"Mighty Aphrodite";
+
+/// A certificate and its alias, in Java's modified UTF-8.
+pub type Entry = (Vec<u8>, Certificate);
+
+pub(super) fn is_keystore(bytes: &[u8]) -> bool {
+    matches!(Cursor(bytes).number(), Some(JKS | JCEKS))
+}
+
+pub(super) fn read(bytes: &[u8], findings: &mut Findings) {
+    let mut keys = 0;
+    let whole = walk(bytes, |kind, _, der| {
+        keys += usize::from(kind == PRIVATE_KEY);
+        findings.certificate(der);
+    });
+    (0..keys).for_each(|_| findings.leave_out(ReadError::PrivateKey));
+    if whole.is_none() {
+        findings.leave_out(ReadError::UnreadableKeystore);
+    }
+}
+
+/// The aliases in a keystore, as far as it can be read.
+pub fn entries(bytes: &[u8]) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    walk(bytes, |_, alias, der| entries.extend(Certificate::parse(der).map(|found| (alias.to_vec(), found))));
+    entries
+}
+
+/// Visits the kind, alias and certificate of each entry. Of a key's chain that is the first, which Java trusts too.
+fn walk(bytes: &[u8], mut visit: impl FnMut(u32, &[u8], &[u8])) -> Option<()> {
+    let mut cursor = Cursor(bytes);
+    cursor.number().filter(|magic| matches!(*magic, JKS | JCEKS))?;
+    let version = cursor.number().filter(|version| (1..=VERSION).contains(version))?;
+    for _ in 0..cursor.number()? {
+        let (kind, alias) = (cursor.number()?, cursor.text()?);
+        cursor.take(size_of::<u64>())?;
+        let chain_length = match kind {
+            TRUSTED_CERTIFICATE => 1,
+            PRIVATE_KEY => cursor.blob().and_then(|_| cursor.number())?,
+            _ => return None,
+        };
+        for position in 0..chain_length {
+            if version == VERSION {
+                cursor.text()?;
+            }
+            let der = cursor.blob()?;
+            if position == 0 {
+                visit(kind, alias, der);
+            }
+        }
+    }
+    Some(())
+}
+
+/// A truststore of `roots`. Those in `named` keep their aliases, since scripts look roots up by them.
+pub fn write<'a>(roots: impl Iterator<Item = &'a Certificate>, named: &[Entry], password: &str) -> Vec<u8> {
+    let mut aliases = BTreeSet::new();
+    let mut entries = Vec::new();
+    let mut count = 0_u32;
+    for root in roots {
+        let kept = named.iter().filter(|(alias, found)| found == root && !aliases.contains(alias));
+        let mut own: BTreeSet<_> = kept.map(|(alias, _)| alias.clone()).filter(|alias| alias.is_ascii()).collect();
+        if own.is_empty() {
+            own.insert(format!("rootgraft-{}", digest(root.der())).into_bytes());
+        }
+        for alias in own {
+            let (Ok(alias_length), Ok(length)) = (u16::try_from(alias.len()), u32::try_from(root.der().len())) else {
+                continue;
+            };
+            entries.extend(TRUSTED_CERTIFICATE.to_be_bytes());
+            entries.extend(alias_length.to_be_bytes());
+            entries.extend(&alias);
+            // The date of the entry: a fixed one keeps the file repeatable.
+            entries.extend(0_u64.to_be_bytes());
+            entries.extend(b"\0\x05X.509");
+            entries.extend(length.to_be_bytes());
+            entries.extend(root.der());
+            aliases.insert(alias);
+            count += 1;
+        }
+    }
+    let mut store = [JKS, VERSION, count].map(u32::to_be_bytes).concat();
+    store.append(&mut entries);
+    let password: Vec<u8> = password.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let checksum = Sha1::new().chain_update(password).chain_update(CHECKSUM_SALT).chain_update(&store).finalize();
+    store.extend(checksum);
+    store
+}
+
+struct Cursor<'a>(&'a [u8]);
+
+impl<'a> Cursor<'a> {
+    fn take(&mut self, length: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..length)
+    }
+
+    fn number(&mut self) -> Option<u32> {
+        Some(u32::from_be_bytes(self.take(4)?.try_into().ok()?))
+    }
+
+    fn text(&mut self) -> Option<&'a [u8]> {
+        let length = u16::from_be_bytes(self.take(2)?.try_into().ok()?);
+        self.take(length.into())
+    }
+
+    fn blob(&mut self) -> Option<&'a [u8]> {
+        let length = self.number()?;
+        self.take(length.try_into().ok()?)
+    }
+}
