@@ -3,7 +3,14 @@
 // The helper alone uses only part of the code that it shares with the server.
 #![cfg_attr(not(feature = "server"), allow(dead_code))]
 
+#[cfg(feature = "server")]
+mod api;
+#[cfg(feature = "server")]
+mod cli;
 mod contract;
 #[cfg(feature = "server")]
 mod metrics;
 mod trust;
+
+#[cfg(feature = "server")]
+pub use cli::run as run_cli;

@@ -1,0 +1,63 @@
+//! The command line: arguments, then one file for each subcommand.
+
+mod generate;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Makes every pod trust your CAs, and keeps namespaces labelled.
+#[derive(Parser)]
+#[command(name = "rootgraft", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the files that are generated from the source
+    #[command(hide = true)]
+    Generate { what: generate::What },
+}
+
+/// Runs the `rootgraft` program with the process's arguments.
+#[must_use]
+pub fn run() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "rootgraft", &mut script);
+            print(&String::from_utf8_lossy(&script))
+        }
+        Command::Generate { what } => generate::run(what, Cli::command()),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {}", printable(&format!("{error:#}")));
+        ExitCode::FAILURE
+    })
+}
+
+/// Writes to standard output. A reader that stops early, such as `head`, is no error.
+fn print(text: &str) -> anyhow::Result<ExitCode> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// Text from files and clusters must not reach a terminal as escape sequences.
+fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() && character != '\n' {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}
