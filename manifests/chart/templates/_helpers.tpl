@@ -1,0 +1,103 @@
+{{/* Names are fixed, because the server finds its objects by name and a cluster has one install. */}}
+{{- define "rootgraft.clusterMetadata" -}}
+name: rootgraft
+labels:
+  app.kubernetes.io/name: rootgraft
+{{- end }}
+
+{{- define "rootgraft.metadata" -}}
+name: rootgraft
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  app.kubernetes.io/name: rootgraft
+{{- end }}
+
+{{- define "rootgraft.image" -}}
+{{- with .Values.image -}}
+{{- if .digest -}}
+{{ .repository }}@{{ .digest }}
+{{- else -}}
+{{ .repository }}:{{ .tag | default $.Chart.AppVersion | toJson | trimAll "\"" }}
+{{- end -}}
+{{- end -}}
+{{- end }}
+
+{{- define "rootgraft.excluded" -}}
+{{ append (.Values.excludedNamespaces | default list) .Release.Namespace | uniq | toJson }}
+{{- end }}
+
+{{/* What the pods of the server and of the install hook have in common. */}}
+{{- define "rootgraft.pod" -}}
+# Service links would be named ROOTGRAFT_*, like the server's settings.
+enableServiceLinks: false
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- range $field, $value := dict "securityContext" .Values.podSecurityContext "nodeSelector" .Values.nodeSelector "tolerations" .Values.tolerations "affinity" .Values.affinity }}
+{{- if $value }}
+{{ $field }}:
+  {{- toYaml $value | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "rootgraft.container" -}}
+image: {{ include "rootgraft.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+resources:
+  {{- toYaml .Values.resources | nindent 2 }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+{{- end }}
+
+{{/* Takes (list $ PATH FAILURE_POLICY). The server fills in caBundle. */}}
+{{- define "rootgraft.webhook" -}}
+{{- $root := first . -}}
+clientConfig:
+  service:
+    name: rootgraft
+    namespace: {{ $root.Release.Namespace | quote }}
+    path: {{ index . 1 }}
+    port: 443
+failurePolicy: {{ index . 2 }}
+timeoutSeconds: {{ $root.Values.timeoutSeconds }}
+sideEffects: None
+matchPolicy: Equivalent
+admissionReviewVersions: [v1]
+{{- end }}
+
+{{/* By name only: on a write to a Namespace the selector sees the labels that the writer chose. */}}
+{{- define "rootgraft.namespaceSelector" -}}
+namespaceSelector:
+  matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: {{ include "rootgraft.excluded" . }}
+{{- end }}
+
+{{- define "rootgraft.podRules" -}}
+reinvocationPolicy: IfNeeded
+rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods/ephemeralcontainers], operations: [UPDATE], scope: Namespaced}
+{{- end }}
+
+{{- define "rootgraft.namespaceRules" -}}
+rules:
+  - apiGroups: [""]
+    apiVersions: [v1]
+    resources: [namespaces, namespaces/status, namespaces/finalize]
+    operations: [CREATE, UPDATE]
+    scope: Cluster
+{{ include "rootgraft.namespaceSelector" . }}
+matchConditions:
+  # So a namespace can be deleted while rootgraft is down.
+  - name: labels-change
+    expression: oldObject == null || object.metadata.?labels != oldObject.metadata.?labels
+{{- end }}

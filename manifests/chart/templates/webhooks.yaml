@@ -1,0 +1,57 @@
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  {{- include "rootgraft.clusterMetadata" . | nindent 2 }}
+webhooks:
+  - name: pods.rootgraft.dev
+    {{- include "rootgraft.webhook" (list . "/mutate/pods" .Values.failurePolicy.pods) | nindent 4 }}
+    {{- include "rootgraft.podRules" . | nindent 4 }}
+    {{- include "rootgraft.namespaceSelector" . | nindent 4 }}
+        - {key: rootgraft.dev/required, operator: NotIn, values: ["true"]}
+  - name: required-pods.rootgraft.dev
+    {{- include "rootgraft.webhook" (list . "/mutate/required-pods" .Values.failurePolicy.requiredPods) | nindent 4 }}
+    {{- include "rootgraft.podRules" . | nindent 4 }}
+    {{- include "rootgraft.namespaceSelector" . | nindent 4 }}
+        - {key: rootgraft.dev/required, operator: In, values: ["true"]}
+    matchConditions:
+      - name: not-a-mirror-pod
+        expression: "!has(object.metadata.annotations) || !('kubernetes.io/config.mirror' in object.metadata.annotations)"
+      - name: not-system-critical
+        expression: "!(object.spec.?priorityClassName.orValue('') in ['system-cluster-critical', 'system-node-critical'])"
+  - name: namespaces.rootgraft.dev
+    {{- include "rootgraft.webhook" (list . "/mutate/namespaces" .Values.failurePolicy.namespaces) | nindent 4 }}
+    {{- include "rootgraft.namespaceRules" . | nindent 4 }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  {{- include "rootgraft.clusterMetadata" . | nindent 2 }}
+webhooks:
+  - name: namespaces.rootgraft.dev
+    {{- include "rootgraft.webhook" (list . "/validate/namespaces" .Values.failurePolicy.namespaces) | nindent 4 }}
+    {{- include "rootgraft.namespaceRules" . | nindent 4 }}
+  - name: policies.rootgraft.dev
+    {{- include "rootgraft.webhook" (list . "/validate/policies" .Values.failurePolicy.policies) | nindent 4 }}
+    rules:
+      - apiGroups: [rootgraft.dev]
+        apiVersions: [v1]
+        resources: [clustertrustpolicies, trustpolicies, namespacelabelpolicies]
+        operations: [CREATE, UPDATE]
+        scope: "*"
+    matchConditions:
+      # So finalizers can be removed while rootgraft is down.
+      - name: spec-changes
+        expression: oldObject == null || object.?spec != oldObject.?spec
+  - name: configmaps.rootgraft.dev
+    {{- include "rootgraft.webhook" (list . "/validate/configmaps" .Values.failurePolicy.configMaps) | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE], scope: Namespaced}
+    {{- include "rootgraft.namespaceSelector" . | nindent 4 }}
+    matchConditions:
+      - name: published-by-rootgraft
+        expression: object.metadata.?name.orValue('').matches('^rootgraft-(cluster|local|variables)-')
+      # Known by a permission that only the server has, so that the expression holds in any namespace.
+      - name: written-by-someone-else
+        expression: >-
+          !(request.userInfo.username.matches('^system:serviceaccount:[^:]+:rootgraft$') &&
+          authorizer.group('rootgraft.dev').resource('clustertrustpolicies').subresource('status').check('patch').allowed())

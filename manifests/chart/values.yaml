@@ -1,0 +1,86 @@
+image:
+  # The server runs this image, and so does the first init container of every injected pod.
+  repository: rootgraft
+  # Default: the chart's appVersion.
+  tag: ""
+  # Wins over the tag, as in sha256:...
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of pull Secrets in rootgraft's namespace, for the server.
+  pullSecrets: []
+  # The name of a pull Secret to add to injected pods. It must exist in each of their namespaces.
+  injectedPullSecret: ""
+
+# No webhook is called for these, and no controller touches them. rootgraft's own namespace is always added.
+# Add the namespaces of your network plugin and of your registry.
+excludedNamespaces: [kube-system]
+# Names of containers to leave alone in every pod.
+skipContainers: []
+# `own-namespace` removes the permission to read Secrets elsewhere.
+secretAccess: all
+# `false` removes the permission to restart workloads; `onChange: Rollout` then only reports.
+rollouts: true
+
+# What the API server does while rootgraft does not answer.
+failurePolicy:
+  pods: Ignore
+  # In namespaces labelled rootgraft.dev/required=true.
+  requiredPods: Fail
+  namespaces: Fail
+  policies: Fail
+  configMaps: Fail
+timeoutSeconds: 10
+
+certificates:
+  # self-issued, cert-manager, or external: you keep the Secret rootgraft-tls current.
+  mode: self-issued
+  # For cert-manager, as in {kind: ClusterIssuer, name: internal}. The issuer must fill in ca.crt.
+  # Default: a self-signing ClusterIssuer that the chart creates.
+  issuerRef: {}
+
+# A first ClusterTrustPolicy, applied once the webhook answers. Upgrades update it; uninstalling keeps it.
+policy:
+  name: company
+  # Empty: no policy.
+  spec: {}
+
+log:
+  format: text
+  level: info
+# More ROOTGRAFT_* variables, as in a container's `env`.
+extraEnv: []
+
+replicas: 2
+resources:
+  requests: {cpu: 50m, memory: 64Mi}
+  limits: {memory: 512Mi}
+# Default: a PriorityClass of the highest ordinary priority, which the chart creates.
+priorityClassName: ""
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+affinity: {}
+# Default: spread over nodes and zones where that is possible.
+topologySpreadConstraints: []
+podLabels: {}
+podAnnotations: {}
+# No UID is named, so the image's applies, or the one that OpenShift assigns.
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+
+networkPolicy:
+  enabled: false
+  # Peers that may reach the webhooks, which must include the API servers. Empty: all.
+  webhookFrom: []
+  # Peers that may read metrics. Empty: all.
+  metricsFrom: []
+
+monitoring:
+  # These two need the Prometheus operator.
+  serviceMonitor: false
+  prometheusRule: false
+  # A ConfigMap with the label that Grafana's sidecar looks for.
+  dashboard: false
+  # Added to all three.
+  labels: {}

@@ -1,0 +1,3 @@
+varReference:
+  - kind: Certificate
+    path: spec/dnsNames
