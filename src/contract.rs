@@ -24,8 +24,19 @@ pub const STORE_DIR: &str = "/.rootgraft/store";
 
 /// Where app containers see the store whatever their image's family, and where the variables point.
 pub const OWN_MOUNT: &str = "/var/run/rootgraft";
-/// Where app containers see the same store in place of their image's.
-pub const SYSTEM_MOUNTS: [&str; 3] = ["/var/lib/ca-certificates", "/etc/ssl/certs", "/etc/pki/ca-trust/extracted"];
+/// Where app containers see the same store in place of their image's. Any order works. In this one, an image whose
+/// `/etc/ssl/certs` leads into one of the others can also run its update tool, which empties the folder it leads to.
+pub const SYSTEM_MOUNTS: [&str; 3] = ["/etc/ssl/certs", "/var/lib/ca-certificates", "/etc/pki/ca-trust/extracted"];
+
+/// A file in the store with the roots that the image's own store lacked. It is the `subPath` of `ANCHOR_MOUNTS`.
+pub const ANCHORS: &str = "rootgraft-anchors";
+/// Where the update tools of Debian, Red Hat and SUSE look for roots, so that ours outlive a rebuild of the store.
+/// Debian's is hidden from the scripts that list or empty that folder.
+pub const ANCHOR_MOUNTS: [&str; 3] = [
+    "/usr/local/share/ca-certificates/.rootgraft.crt",
+    "/usr/share/pki/ca-trust-source/anchors/rootgraft.crt",
+    "/usr/share/pki/trust/anchors/rootgraft.crt",
+];
 
 pub const BUNDLE: &str = "/var/run/rootgraft/bundle.pem";
 pub const TRUSTSTORE: &str = "/var/run/rootgraft/java/cacerts";
@@ -40,6 +51,8 @@ pub const PUBLIC_ROOTS: &str = "--public-roots=";
 pub const KEEP_TRUSTSTORE: &str = "--keep-truststore";
 /// Followed by one JVM option for the argument file. It may be repeated.
 pub const JAVA_OPTION: &str = "--java-option=";
+/// Followed by a folder that stands in for `/`, to try the helper on an unpacked image. Pods never pass it.
+pub const ROOT: &str = "--root=";
 /// Helper variables with this prefix hold Java options that the container reads from ConfigMaps.
 /// One that chooses a truststore counts as `KEEP_TRUSTSTORE`.
 pub const CONTAINER_JAVA_OPTIONS_PREFIX: &str = "ROOTGRAFT_JAVA_";
