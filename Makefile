@@ -1,0 +1,65 @@
+# docs/development.md describes the targets. Each installs what it needs.
+
+TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+OLDEST_K8S := 1.29.4
+SCRIPTS = $(shell git grep -lE '^.(!/usr/bin/env bash|!/bin/(ba)?sh| shellcheck shell=)' -- ':!*.rs' ':!*.md')
+# With an explicit target, the flag does not reach build scripts and macros, which cannot be static.
+HOST = $(shell rustc -vV | sed -n 's/^host: //p')
+STATIC = RUSTFLAGS='-C target-feature=+crt-static' cargo build --locked --release --target $(HOST)
+
+.PHONY: help build demo test e2e clients fuzz bench dist generate lint install-check
+.NOTPARALLEL:
+
+help:
+	@echo 'make demo [CA=FILE]  inject a pod on a local control plane'
+	@echo 'make test            unit tests, and tests against real API servers'
+	@echo 'make e2e             real pods on a node in a virtual machine (needs root)'
+	@echo 'make dist            static binaries in target/dist'
+	@echo 'More: clients fuzz bench generate lint install-check'
+
+build:
+	cargo build --locked
+
+demo: build
+	@scripts/demo $(TARGET_DIR)/debug/rootgraft "$${CA:-certs/example-ca.pem}"
+
+test:
+	scripts/need-jdk
+	tests/testbed/control-plane install
+	K8S=$(OLDEST_K8S) tests/testbed/control-plane install
+	cargo test --locked
+	K8S=$(OLDEST_K8S) cargo test --locked --test cluster -- trust_sources:: conversion:: tenancy::
+
+e2e: dist
+	tests/e2e/run $(TOPICS)
+
+clients:
+	tests/clients/run
+
+fuzz:
+	fuzz/run
+
+bench: dist
+	cargo bench --locked
+
+dist:
+	$(STATIC) --bin rootgraft
+	$(STATIC) --bin rootgraft-init --no-default-features
+	install -D -t target/dist $(addprefix $(TARGET_DIR)/$(HOST)/release/,rootgraft rootgraft-init)
+
+generate: build
+	scripts/generate $(TARGET_DIR)/debug/rootgraft
+
+lint: build
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --no-default-features -- -D warnings
+	scripts/generate --check $(TARGET_DIR)/debug/rootgraft
+	scripts/tool shellcheck --external-sources --source-path SCRIPTDIR $(SCRIPTS)
+	scripts/tool helm lint --quiet --strict --kube-version $(OLDEST_K8S) manifests/chart
+	scripts/tool promtool test rules tests/alerts.yaml
+	scripts/tool actionlint
+	scripts/tool cargo-deny --locked check licenses bans sources
+
+install-check:
+	tests/install-check

@@ -1,0 +1,70 @@
+# Only the leader reports on policies, and `max by` keeps an alert going when the leader changes.
+groups:
+  - name: rootgraft
+    rules:
+      - alert: RootgraftDown
+        expr: absent(rootgraft_leader)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica reports. New pods get no trust, and namespaces cannot be created.
+      - alert: RootgraftHasNoLeader
+        expr: max(rootgraft_leader) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No replica holds the Lease, so bundles and statuses are not updated.
+      - alert: RootgraftServingCertificateExpiring
+        expr: min(rootgraft_serving_expiry_timestamp_seconds > 0) - time() < 7 * 86400
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: The webhook's own certificate expires within 7 days and has not been renewed.
+      - alert: RootgraftCABundleOutOfStep
+        expr: max(rootgraft_ca_bundle_targets_out_of_step) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A webhook configuration or a CRD does not keep the caBundle that rootgraft writes.
+      - alert: RootgraftAdmissionSlow
+        expr: histogram_quantile(0.99, sum by (webhook, le) (rate(rootgraft_admission_duration_seconds_bucket[5m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: More than 1% of the reviews of {{ $labels.webhook }} take over a second.
+      - alert: RootgraftReconcileErrors
+        expr: sum by (controller) (rate(rootgraft_reconcile_errors_total[10m])) > 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.controller }} controller keeps failing. The log says why.
+      - alert: RootgraftPolicyNotReady
+        expr: max by (kind, policy_namespace, policy) (rootgraft_policy_ready) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.kind }} {{ $labels.policy }} is not Ready. Its status says why."
+      - alert: RootgraftPolicyCertificateExpiring
+        expr: min by (kind, policy_namespace, policy) (rootgraft_policy_expiry_timestamp_seconds > 0) - time() < 30 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A certificate of {{ $labels.kind }} {{ $labels.policy }} has less than 30 days left.
+      - alert: RootgraftPodsMissed
+        expr: max by (kind, policy_namespace, policy) (rootgraft_missed_pods) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.kind }} {{ $labels.policy }} matches pods that it did not reach. Restart them."
+      - alert: RootgraftPodsStale
+        expr: max by (kind, policy_namespace, policy) (rootgraft_stale_pods) > 0
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: Pods still run with an old bundle of {{ $labels.kind }} {{ $labels.policy }}. Restart them.
+      - alert: RootgraftNamespacesViolatePolicy
+        expr: max by (policy) (rootgraft_violating_namespaces) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: Namespaces break the NamespaceLabelPolicy {{ $labels.policy }}. Its status lists them.

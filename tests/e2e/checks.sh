@@ -1,0 +1,40 @@
+# shellcheck shell=bash
+# Recording results, and waiting.
+
+RESULTS=$RUN/results
+# The node's processor is emulated, and may share its cores.
+PATIENCE=420
+
+record() {
+  printf '%-6s %s\n' "$1" "$2" | tee -a "$RESULTS"
+  [ -z "${3:-}" ] || echo "       ${3//$'\n'/$'\n'       }"
+}
+
+# expect WHAT EXPECTED ACTUAL
+expect() {
+  if [ "$2" = "$3" ]; then record ok "$1"; else record FAILED "$1" "expected: $2"$'\n'"got:      $3"; fi
+}
+
+# eventually COMMAND...: repeat it until it succeeds.
+eventually() {
+  local deadline=$((SECONDS + PATIENCE))
+  until "$@" >"$RUN/last-try" 2>&1; do
+    if [ $SECONDS -ge $deadline ]; then
+      echo "gave up on: $*" | cat - "$RUN/last-try" >&2
+      return 1
+    fi
+    sleep 1
+  done
+}
+
+# prints TEXT COMMAND...: whether its output is TEXT.
+prints() {
+  local output
+  output=$("${@:2}") && echo "$output" && [ "$output" = "$1" ]
+}
+
+diagnosis() {
+  kubectl get pods,clustertrustpolicies,trustpolicies --all-namespaces || true
+  kubectl get events --all-namespaces --field-selector type=Warning --sort-by lastTimestamp | tail || true
+  kubectl -n "$(installed_in)" logs --selector app.kubernetes.io/name=rootgraft --tail 15 || true
+} 2>&1

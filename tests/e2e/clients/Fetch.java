@@ -1,0 +1,15 @@
+import java.io.IOException;
+import java.net.URI;
+
+public class Fetch {
+    public static void main(String[] urls) {
+        for (String url : urls) {
+            try {
+                URI.create(url).toURL().openStream().close();
+                System.out.println("trusted");
+            } catch (IOException error) {
+                System.out.println(error.toString().contains("PKIX path building failed") ? "refused" : error);
+            }
+        }
+    }
+}

@@ -1,0 +1,48 @@
+# shellcheck shell=bash
+# Installing rootgraft as a user does, and giving it policies.
+
+IMAGE=registry.test:5000/rootgraft
+
+installed_in() {
+  kubectl get mutatingwebhookconfiguration rootgraft --ignore-not-found -o jsonpath='{.webhooks[0].clientConfig.service.namespace}'
+}
+
+# install [SETTING]: apply an overlay that sets the image, unless rootgraft runs already.
+install() {
+  [ -z "$(installed_in)" ] || return 0
+  mkdir -p "$RUN/overlay"
+  cat >"$RUN/overlay/kustomization.yaml" <<END
+resources: [$(realpath --relative-to "$RUN/overlay" manifests)]
+images: [{name: rootgraft, newName: "$IMAGE", newTag: $PRODUCT_TAG}]
+${1:-}
+END
+  kubectl apply -k "$RUN/overlay" >/dev/null
+  kubectl -n "$(installed_in)" rollout status deployment/rootgraft --timeout "${PATIENCE}s" >/dev/null
+  target/dist/rootgraft wait >/dev/null
+}
+
+uninstall() {
+  local namespace
+  namespace=$(installed_in)
+  [ -n "$namespace" ] || return 0
+  kubectl delete --selector app.kubernetes.io/name=rootgraft --wait=false \
+    mutatingwebhookconfiguration,validatingwebhookconfiguration,clusterrole,clusterrolebinding,priorityclass >/dev/null
+  kubectl delete namespace "$namespace" --timeout "${PATIENCE}s" >/dev/null
+  kubectl delete crd --all >/dev/null
+}
+
+# set_source NAMESPACE ROOT...: write the ConfigMap that examples/trust-policy.yaml names.
+set_source() {
+  (cd "$FIXTURES" && for name in "${@:2}"; do cat "$name.crt"; done) |
+    kubectl -n "$1" create configmap company-ca --from-file ca.crt=/dev/stdin --dry-run=client -o yaml |
+    kubectl apply -f - >/dev/null
+}
+
+# Applies the example policy with the company's root, and waits until it reaches the current test namespace.
+trust_company() {
+  set_source "$(installed_in)" company
+  kubectl apply -f examples/trust-policy.yaml >/dev/null
+  eventually all_inject
+}
+
+drop_policies() { kubectl delete clustertrustpolicies --all >/dev/null; }

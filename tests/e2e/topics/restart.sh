@@ -1,0 +1,32 @@
+# shellcheck shell=bash
+# A rolling restart while pods are admitted in a namespace that fails closed.
+
+server_pods() { kubectl -n rootgraft-system get pods --selector app.kubernetes.io/name=rootgraft -o name; }
+are_gone() { ! server_pods | grep -Fx "$1"; }
+
+# Prints a line for each admission: the first init container's image, or the error.
+load() {
+  while [ -e "$RUN/loading" ]; do
+    k create --dry-run=server --validate=false -f - -o jsonpath='{.spec.initContainers[0].image}{"\n"}' <<<"$batch" 2>&1 || true
+  done
+}
+
+install
+new_namespace "rootgraft.dev/required: 'true'"
+trust_company
+batch=$(for number in {1..20}; do echo ---; pod "load-$number" "$(container app scratch /probe)"; done)
+old=$(server_pods)
+
+touch "$RUN/loading"
+trap 'rm -f "$RUN/loading"' EXIT
+load >"$RUN/load-1" &
+load >"$RUN/load-2" &
+kubectl -n rootgraft-system rollout restart deployment/rootgraft >/dev/null
+kubectl -n rootgraft-system rollout status deployment/rootgraft --timeout "${PATIENCE}s" >/dev/null
+eventually are_gone "$old"
+rm "$RUN/loading"
+wait
+
+total=$(cat "$RUN"/load-[12] | wc -l)
+expect "the restart was under load ($total admissions)" true "$([ "$total" -ge 100 ] && echo true)"
+expect "no admission failed or went without injection" "" "$(cat "$RUN"/load-[12] | grep -vFx "$IMAGE:$PRODUCT_TAG" | sort | uniq -c)"

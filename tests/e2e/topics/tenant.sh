@@ -1,0 +1,17 @@
+# shellcheck shell=bash
+# A TrustPolicy whose required Secret comes late.
+
+install
+drop_policies
+new_namespace
+k create -f - &>/dev/null <<<'{apiVersion: rootgraft.dev/v1, kind: TrustPolicy, metadata: {name: late},
+  spec: {sources: [{secret: {name: late-ca}}]}}'
+eventually all_inject
+start_pod waiting "$(container app distroless /probe)"
+
+kubelet_waits() { k get events --field-selector involvedObject.name=waiting,reason=FailedMount | grep rootgraft; }
+eventually kubelet_waits
+expect "a pod waits while a required Secret is missing" Pending "$(field pod/waiting .status.phase)"
+
+k create secret generic late-ca --from-file "ca.crt=$FIXTURES/company.crt" >/dev/null
+expect "it starts and trusts the CA once the Secret comes" "trusted trusted refused" "$(output waiting)"
