@@ -6,10 +6,18 @@
 #[cfg(feature = "server")]
 mod api;
 #[cfg(feature = "server")]
+mod app;
+#[cfg(feature = "server")]
 mod cli;
+#[cfg(feature = "server")]
+mod cluster;
 mod contract;
 #[cfg(feature = "server")]
 mod metrics;
+#[cfg(feature = "server")]
+mod pki;
+#[cfg(feature = "server")]
+mod server;
 mod trust;
 
 #[cfg(feature = "server")]

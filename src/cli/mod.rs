@@ -1,6 +1,7 @@
 //! The command line: arguments, then one file for each subcommand.
 
 mod generate;
+mod serve;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -17,6 +18,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the webhook server and its controllers
+    Serve(Box<serve::Args>),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the files that are generated from the source
@@ -28,6 +31,7 @@ enum Command {
 #[must_use]
 pub fn run() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Serve(args) => serve::run(*args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "rootgraft", &mut script);

@@ -1,0 +1,142 @@
+//! `rootgraft serve`: its flags, its logs and its runtime.
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::app::{self, policies};
+use crate::cluster::certificate::dns_name;
+use crate::pki::{Mode, Settings};
+use crate::server::address::Address;
+
+const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
+/// More would only cost memory on a large node.
+const MAX_THREADS: usize = 4;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The namespace of rootgraft's Service, Secret and Lease [default: the pod's own, else rootgraft-system]
+    #[arg(long, env = "ROOTGRAFT_NAMESPACE", value_parser = namespace)]
+    namespace: Option<String>,
+    /// Where the webhooks listen (HTTPS)
+    #[arg(long, env = "ROOTGRAFT_LISTEN", value_name = "ADDR", default_value = ":9443")]
+    listen: Address,
+    /// Where /healthz, /readyz and /metrics listen (plain HTTP)
+    #[arg(long, env = "ROOTGRAFT_ADMIN_LISTEN", value_name = "ADDR", default_value = ":8080")]
+    admin_listen: Address,
+    #[command(flatten)]
+    policies: policies::Args,
+    /// Who maintains the Secret rootgraft-tls
+    #[arg(long, env = "ROOTGRAFT_CERTIFICATES", value_name = "MODE", default_value = "self-issued")]
+    certificates: Mode,
+    /// How long each of the server's own CAs is valid. It is replaced with a third of that left
+    #[arg(long, env = "ROOTGRAFT_CA_VALIDITY", value_name = "TIME", default_value = "730d", value_parser = validity)]
+    ca_validity: Duration,
+    /// How long each serving certificate is valid, and a former CA stays trusted. It is renewed with a third of that left
+    #[arg(long, env = "ROOTGRAFT_CERT_VALIDITY", value_name = "TIME", default_value = "180d", value_parser = validity)]
+    cert_validity: Duration,
+    /// How long every caBundle must have held a new CA before its certificates are served
+    #[arg(long, env = "ROOTGRAFT_TRUST_DELAY", value_name = "TIME", default_value = "30s", value_parser = duration)]
+    trust_delay: Duration,
+    /// How long to keep answering after SIGTERM, while traffic moves to other replicas
+    #[arg(long, env = "ROOTGRAFT_SHUTDOWN_DELAY", value_name = "TIME", default_value = "5s", value_parser = duration)]
+    shutdown_delay: Duration,
+    /// The format of the log on standard error
+    #[arg(long, env = "ROOTGRAFT_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    /// The least severe events to log: error, warn, info, debug or trace
+    #[arg(long, env = "ROOTGRAFT_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    ensure!(
+        args.certificates == Mode::External || args.ca_validity >= args.trust_delay * 3,
+        "--ca-validity ({:?}) must be at least three times --trust-delay ({:?}), or a CA would expire before the next \
+         is trusted",
+        args.ca_validity,
+        args.trust_delay,
+    );
+    start_logging(args.log_format, args.log_level);
+    let own = || namespace(std::fs::read_to_string(POD_NAMESPACE).ok()?.trim()).ok();
+    let namespace = args.namespace.or_else(own).unwrap_or_else(|| "rootgraft-system".to_owned());
+    let options = app::Options {
+        certificates: Settings {
+            mode: args.certificates,
+            dns_name: dns_name(&namespace),
+            ca_validity: args.ca_validity,
+            cert_validity: args.cert_validity,
+            trust_delay: args.trust_delay,
+        },
+        namespace,
+        listen: args.listen,
+        admin_listen: args.admin_listen,
+        shutdown_delay: args.shutdown_delay,
+        policies: args.policies,
+    };
+    // At least two, so that one long piece of work does not stop admission.
+    let threads = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, MAX_THREADS);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
+    let runtime = runtime.context("cannot start the runtime")?;
+    let result = runtime.block_on(app::serve(options));
+    runtime.shutdown_background();
+    result.map(|()| ExitCode::SUCCESS)
+}
+
+fn start_logging(format: LogFormat, level: LevelFilter) {
+    // Dependencies stay silent at every level: kube logs whole bodies that it cannot parse, Secrets too.
+    let registry = tracing_subscriber::registry().with(Targets::new().with_target(env!("CARGO_CRATE_NAME"), level));
+    let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    match format {
+        LogFormat::Text => registry.with(layer.with_ansi(std::io::stderr().is_terminal())).init(),
+        LogFormat::Json => registry.with(layer.json().flatten_event(true)).init(),
+    }
+}
+
+fn namespace(text: &str) -> Result<String, &'static str> {
+    let allowed = text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
+    let valid = allowed && (1..=63).contains(&text.len()) && text.trim_matches('-') == text;
+    valid.then(|| text.to_owned()).ok_or("a namespace is 1 to 63 lower-case letters, digits and inner hyphens")
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let expected = "expected a time such as 20s, 1h30m or 180d, of at most 100 years";
+    if text == "0" {
+        return Ok(Duration::ZERO);
+    }
+    let span: jiff::Span = text.parse().map_err(|_| expected)?;
+    let signed = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).map_err(|_| expected)?;
+    Duration::try_from(signed).ok().filter(|time| *time <= Duration::from_hours(100 * 366 * 24)).ok_or(expected)
+}
+
+/// Certificates count in whole seconds, and a third of the validity must be at least one.
+fn validity(text: &str) -> Result<Duration, &'static str> {
+    Some(duration(text)?).filter(|time| time.as_secs() >= 3).ok_or("must be at least 3s")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_take_units_from_milliseconds_to_days() {
+        for (text, millis) in [("0", 0), ("500ms", 500), ("20s", 20_000), ("1h30m", 5_400_000), ("2d", 172_800_000)] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "20", "-5s", "soon", "1y", "99999999d", "40000d"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+}

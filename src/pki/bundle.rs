@@ -1,0 +1,97 @@
+//! The CAs of a caBundle or of `ca.crt`.
+//!
+//! A CA that signs nothing new is *retiring*: it stays until no leaf of it can still be served. That time stands in a
+//! line of text above its PEM block, which TLS clients skip, so it travels with the bundle and any replica can act on it.
+
+use std::cmp::Reverse;
+use std::fmt::Write;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::certificate::Certificate;
+
+const RETIRES: &str = "rootgraft drops this CA at ";
+/// Keeps the bundle small when something deletes the Secret again and again.
+const MAX_RETIRING: usize = 16;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Bundle {
+    pub(super) active: Vec<Certificate>,
+    pub(super) retiring: Vec<(Certificate, Timestamp)>,
+}
+
+impl Bundle {
+    pub fn parse(pem: &[u8]) -> Self {
+        let mut bundle = Self::default();
+        for block in String::from_utf8_lossy(pem).split_inclusive("-----END CERTIFICATE-----") {
+            let until = block.lines().find_map(|line| line.strip_prefix(RETIRES)?.parse().ok());
+            for ca in Certificate::all_in(block.as_bytes()) {
+                match until {
+                    _ if bundle.contains(&ca) => {}
+                    Some(until) => bundle.retiring.push((ca, until)),
+                    None => bundle.active.push(ca),
+                }
+            }
+        }
+        bundle
+    }
+
+    pub fn pem(&self) -> String {
+        let mut pem: String = self.active.iter().map(Certificate::pem).collect();
+        for (ca, until) in &self.retiring {
+            let _ = write!(pem, "{RETIRES}{until}\n{}", ca.pem());
+        }
+        pem
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Certificate> {
+        self.active.iter().chain(self.retiring.iter().map(|(ca, _)| ca))
+    }
+
+    pub(super) fn contains(&self, ca: &Certificate) -> bool {
+        self.all().any(|known| known == ca)
+    }
+
+    /// Whether the CA is sure to stay until then.
+    pub(super) fn holds(&self, ca: &Certificate, until: Timestamp) -> bool {
+        self.active.contains(ca) || self.retiring.iter().any(|(known, end)| known == ca && *end >= until)
+    }
+
+    /// Makes the CA stay at least until then, or until it expires.
+    pub(super) fn keep(&mut self, ca: &Certificate, until: Timestamp) {
+        let until = next_second(until).min(ca.not_after);
+        if !self.holds(ca, until) {
+            self.retiring.retain(|(known, _)| known != ca);
+            self.retiring.push((ca.clone(), until));
+        }
+    }
+
+    /// Takes over the retiring CAs of other bundles. The latest time wins, so all replicas arrive at one result.
+    pub(super) fn merge_retiring(&mut self, others: &[Self]) {
+        for (ca, until) in others.iter().flat_map(|other| &other.retiring) {
+            self.keep(ca, *until);
+        }
+    }
+
+    /// Takes over every CA of other bundles, since some replica may serve a leaf of any of them.
+    pub(super) fn inherit(&mut self, others: &[Self], until: Timestamp) {
+        self.merge_retiring(others);
+        for ca in others.iter().flat_map(|other| &other.active) {
+            if !self.contains(ca) {
+                self.keep(ca, until);
+            }
+        }
+    }
+
+    pub(super) fn drop_retired(&mut self, now: Timestamp) {
+        self.retiring.retain(|(_, until)| *until > now);
+        self.retiring.sort_by_cached_key(|(ca, until)| (Reverse(*until), ca.der.to_vec()));
+        self.retiring.truncate(MAX_RETIRING);
+    }
+}
+
+fn next_second(time: Timestamp) -> Timestamp {
+    let gap = (1_000_000_000 - time.subsec_nanosecond()) % 1_000_000_000;
+    time.checked_add(Duration::from_nanos(gap.unsigned_abs().into())).unwrap_or(time)
+}

@@ -1,0 +1,128 @@
+//! Checks a serving chain the way the API server will.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rustls::RootCertStore;
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::sign::CertifiedKey;
+
+use super::Bundle;
+use super::certificate::Certificate;
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds small static binaries")]
+pub fn crypto_provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// No variant holds any of the Secret's content.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ChainError {
+    #[error("tls.crt holds no certificate")]
+    NoCertificate,
+    #[error("tls.key holds no RSA, P-256, P-384 or Ed25519 private key")]
+    NoKey,
+    #[error("tls.key is not the key of tls.crt")]
+    WrongKey,
+    #[error("the certificate is not for {0}")]
+    WrongName(String),
+    #[error("the CA bundle holds no certificate")]
+    NoCa,
+    #[error("no CA in the bundle vouches for the certificate as a TLS server's")]
+    Untrusted,
+    #[error("the chain is not valid before {0}")]
+    NotYetValid(Timestamp),
+    #[error("the chain expired at {0}")]
+    Expired(Timestamp),
+}
+
+/// The earliest expiry in the chain `tls_crt`, if a client with this caBundle would accept it now.
+pub fn trusted_until(
+    tls_crt: &[u8],
+    ca_bundle: &[u8],
+    dns_name: &str,
+    now: Timestamp,
+) -> Result<Timestamp, ChainError> {
+    let path = Path::find(&Certificate::all_in(tls_crt), &Bundle::parse(ca_bundle), dns_name)?;
+    path.check_time(now).map(|()| path.expiry)
+}
+
+/// What a verified chain rests on, and when all of it is valid.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Path {
+    pub(super) anchor: Certificate,
+    start: Timestamp,
+    pub expiry: Timestamp,
+}
+
+impl Path {
+    /// Leaves the clock out, so that the result can be kept.
+    fn find(chain: &[Certificate], cas: &Bundle, dns_name: &str) -> Result<Self, ChainError> {
+        let (leaf, rest) = chain.split_first().ok_or(ChainError::NoCertificate)?;
+        let parsed = ParsedCertificate::try_from(&leaf.der).map_err(|_| ChainError::NoCertificate)?;
+        if !ServerName::try_from(dns_name).is_ok_and(|name| verify_server_name(&parsed, &name).is_ok()) {
+            return Err(ChainError::WrongName(dns_name.to_owned()));
+        }
+        cas.all().next().ok_or(ChainError::NoCa)?;
+        let algorithms = crypto_provider().signature_verification_algorithms.all;
+        let verify = |anchor: &Certificate, intermediates: &[Certificate]| {
+            let start = intermediates.iter().map(|c| c.not_before).fold(leaf.not_before, Ord::max);
+            let expiry = intermediates.iter().map(|c| c.not_after).fold(leaf.not_after, Ord::min);
+            // Go accepts a certificate that is itself in the bundle, even one marked as a CA.
+            if anchor != leaf {
+                let mut roots = RootCertStore::empty();
+                roots.add(anchor.der.clone()).ok()?;
+                let ders: Vec<_> = intermediates.iter().map(|c| c.der.clone()).collect();
+                let time = UnixTime::since_unix_epoch(Duration::from_secs(start.as_second().try_into().unwrap_or(0)));
+                verify_server_cert_signed_by_trust_anchor(&parsed, &roots, &ders, time, algorithms).ok()?;
+            }
+            let (start, expiry) = (start.max(anchor.not_before), expiry.min(anchor.not_after));
+            Some(Self { anchor: anchor.clone(), start, expiry })
+        };
+        // The shortest chain that works: a leftover cross-signature at the end must not count as an expiry.
+        let paths = cas.all().filter_map(|anchor| (0..=rest.len()).find_map(|length| verify(anchor, &rest[..length])));
+        paths.min_by_key(|path| std::cmp::Reverse(path.expiry)).ok_or(ChainError::Untrusted)
+    }
+
+    pub(super) fn check_time(&self, now: Timestamp) -> Result<(), ChainError> {
+        if now < self.start {
+            Err(ChainError::NotYetValid(self.start))
+        } else if now >= self.expiry {
+            Err(ChainError::Expired(self.expiry))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// A chain and its key that are fit to serve.
+#[derive(Clone)]
+pub struct Leaf {
+    pub key: Arc<CertifiedKey>,
+    pub path: Path,
+}
+
+impl Leaf {
+    pub(super) fn load(tls_crt: &[u8], tls_key: &[u8], cas: &Bundle, dns_name: &str) -> Result<Self, ChainError> {
+        let chain = Certificate::all_in(tls_crt);
+        let path = Path::find(&chain, cas, dns_name)?;
+        let key = PrivateKeyDer::from_pem_slice(tls_key).map_err(|_| ChainError::NoKey)?;
+        let chain = chain.into_iter().map(|certificate| certificate.der).collect();
+        match CertifiedKey::from_der(chain, key, &crypto_provider()) {
+            Ok(key) => Ok(Self { key: Arc::new(key), path }),
+            Err(rustls::Error::InconsistentKeys(_)) => Err(ChainError::WrongKey),
+            Err(_) => Err(ChainError::NoKey),
+        }
+    }
+}
+
+impl PartialEq for Leaf {
+    fn eq(&self, other: &Self) -> bool {
+        self.key.cert == other.key.cert && self.path == other.path
+    }
+}

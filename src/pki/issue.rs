@@ -1,0 +1,68 @@
+//! Makes CAs and leaves. All keys are ECDSA P-256.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+};
+use time::OffsetDateTime;
+
+use super::certificate::Certificate;
+use super::{Bundle, Settings};
+use crate::contract::digest;
+
+/// How far another machine's clock may be from ours.
+pub const CLOCK_SKEW: Duration = Duration::from_mins(5);
+
+/// A CA whose key we hold.
+#[derive(Clone)]
+pub struct Authority {
+    pub certificate: Certificate,
+    pub key_pem: String,
+}
+
+impl Authority {
+    pub fn generate(settings: &Settings, now: Timestamp) -> Result<Self> {
+        let key = KeyPair::generate()?;
+        let mut params = CertificateParams::default();
+        // OpenSSL picks a CA by name, so two that share a bundle need different ones.
+        let name = format!("rootgraft CA {}", digest(key.public_key_raw()));
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        set_validity(&mut params, now, now + settings.ca_validity)?;
+        let certificate = Certificate::from_der(params.self_signed(&key)?.into()).context("unreadable new CA")?;
+        Ok(Self { certificate, key_pem: key.serialize_pem() })
+    }
+
+    /// The CA in the bundle that this key belongs to.
+    pub fn load(key_pem: &[u8], cas: &Bundle) -> Option<Self> {
+        let key_pem = str::from_utf8(key_pem).ok()?;
+        let key = KeyPair::from_pem(key_pem).ok()?;
+        let certificate = cas.active.iter().find(|ca| ca.public_key == key.public_key_raw())?;
+        Some(Self { certificate: certificate.clone(), key_pem: key_pem.to_owned() })
+    }
+
+    /// A leaf that does not outlive this CA, and its new key, both as PEM.
+    pub fn issue(&self, settings: &Settings, now: Timestamp) -> Result<(String, String)> {
+        let key = KeyPair::generate()?;
+        let name = &settings.dns_name;
+        let mut params = CertificateParams::new([name.clone(), format!("{name}.cluster.local")])?;
+        params.distinguished_name.push(DnType::CommonName, "rootgraft");
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.use_authority_key_identifier_extension = true;
+        set_validity(&mut params, now, self.certificate.not_after.min(now + settings.cert_validity))?;
+        let issuer = Issuer::from_ca_cert_der(&self.certificate.der, KeyPair::from_pem(&self.key_pem)?)?;
+        Ok((params.signed_by(&key, &issuer)?.pem(), key.serialize_pem()))
+    }
+}
+
+fn set_validity(params: &mut CertificateParams, now: Timestamp, expiry: Timestamp) -> Result<()> {
+    params.not_before = OffsetDateTime::from_unix_timestamp((now - CLOCK_SKEW).as_second())?;
+    params.not_after = OffsetDateTime::from_unix_timestamp(expiry.as_second())?;
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! What one replica serves and publishes. Its memory only ever makes it more careful, so losing that is safe.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::certificate::Certificate;
+use super::issue::CLOCK_SKEW;
+use super::{Bundle, Leaf, Mode, Settings, Stored};
+
+/// Expiries follow the wall clock. Waits follow the uptime, which no jump of the wall clock can cut short.
+#[derive(Clone, Copy)]
+pub struct Now {
+    pub wall: Timestamp,
+    pub uptime: Duration,
+}
+
+/// The caBundles must be read before the Secret. A write that is conditional on what was read can then never put an
+/// older bundle over a newer one.
+pub struct View {
+    /// One for each caBundle that points at our Service. One that cannot be read counts as empty.
+    pub published: Vec<Bundle>,
+    pub stored: Stored,
+}
+
+/// What each caBundle should hold.
+#[derive(Clone, PartialEq)]
+pub enum Wanted {
+    Exactly(String),
+    /// Without a sound Secret we do not know what other replicas serve, so we only add our own CA.
+    AtLeast(Certificate),
+    Anything,
+}
+
+impl Wanted {
+    /// What to write in place of this caBundle, if it has to change.
+    pub fn repair(&self, current: &[u8]) -> Option<String> {
+        match self {
+            Self::Exactly(pem) => (pem.as_bytes() != current).then(|| pem.clone()),
+            Self::AtLeast(ca) => {
+                let bundle = Bundle::parse(current);
+                (!bundle.contains(ca)).then(|| ca.pem() + &bundle.pem())
+            }
+            Self::Anything => None,
+        }
+    }
+}
+
+pub struct Replica {
+    pub(super) settings: Settings,
+    served: Option<Leaf>,
+    trusted: bool,
+    /// The CAs that every caBundle holds, each with the uptime since which it has been there.
+    everywhere: Vec<(Certificate, Duration)>,
+    /// The Secret's CAs when all caBundles last matched them. While they stay the same, any other CA is drift.
+    settled: Bundle,
+}
+
+impl Replica {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, served: None, trusted: false, everywhere: Vec::new(), settled: Bundle::default() }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn served(&self) -> Option<&Leaf> {
+        self.served.as_ref()
+    }
+
+    /// Whether the API server has come to trust this replica. It stays true: drift hits all replicas alike, so to go
+    /// unready for it would only take down the webhooks that still work.
+    pub fn trusted(&self) -> bool {
+        self.trusted
+    }
+
+    /// Notes what is published, and moves to the Secret's leaf once that is safe.
+    pub fn observe(&mut self, view: &View, now: Now) {
+        let known = view.stored.cas.all().chain(self.served.as_ref().map(|leaf| &leaf.path.anchor));
+        self.everywhere = known
+            .filter(|ca| view.published.iter().all(|bundle| bundle.contains(ca)))
+            .map(|ca| (ca.clone(), self.since(ca).unwrap_or(now.uptime)))
+            .collect();
+        let Ok(offered) = view.stored.leaf(now.wall) else { return };
+        if view.published.iter().all(|bundle| bundle.active == view.stored.cas.active) {
+            self.settled.clone_from(&view.stored.cas);
+        }
+        let in_use = self.served.as_ref().filter(|leaf| self.trusted && leaf.path.check_time(now.wall).is_ok());
+        let ca = &offered.path.anchor;
+        if in_use.is_none_or(|leaf| leaf.path.anchor == *ca || self.may_move_to(ca, leaf.path.expiry, now)) {
+            self.served = Some(offered.clone());
+        }
+        // Traffic follows readiness through the same API server, and nobody may be serving meanwhile, so a new replica
+        // waits less than a running one. It waits longer where a retiring CA suggests that others are serving.
+        let others = view.published.iter().any(|bundle| !bundle.retiring.is_empty());
+        let wait = self.settings.trust_delay.min(Duration::from_secs(if others { 5 } else { 1 }));
+        self.trusted |= self.since(ca).is_some_and(|since| now.uptime >= since + wait);
+    }
+
+    pub fn wanted(&self, view: &View, now: Now) -> Wanted {
+        if view.stored.leaf(now.wall).is_err() || self.next_step(view, now).is_some() {
+            let in_use = self.served.as_ref().filter(|leaf| self.trusted && leaf.path.expiry > now.wall);
+            return in_use.map_or(Wanted::Anything, |leaf| Wanted::AtLeast(leaf.path.anchor.clone()));
+        }
+        Wanted::Exactly(match self.settings.mode {
+            Mode::SelfIssued => view.stored.cas.pem(),
+            Mode::External => self.external_bundle(view, now.wall).pem(),
+        })
+    }
+
+    /// We may not write an external Secret, so the caBundles themselves remember its former CAs.
+    fn external_bundle(&self, view: &View, now: Timestamp) -> Bundle {
+        let until = now + self.settings.cert_validity;
+        let mut cas = view.stored.cas.clone();
+        if self.settled == cas {
+            cas.merge_retiring(&view.published);
+        } else {
+            cas.inherit(&view.published, until);
+        }
+        // A lower --cert-validity is how an operator gets rid of a former CA early.
+        for (ca, end) in cas.retiring.clone() {
+            if end > until + CLOCK_SKEW {
+                cas.retiring.retain(|(known, _)| *known != ca);
+                cas.keep(&ca, until);
+            }
+        }
+        self.keep_served_ca(&mut cas, now);
+        cas.drop_retired(now);
+        cas
+    }
+
+    /// Adds the CA of our leaf, or prolongs its stay well before that would end.
+    pub(super) fn keep_served_ca(&self, cas: &mut Bundle, now: Timestamp) {
+        let Some(leaf) = self.served.as_ref().filter(|leaf| self.trusted && leaf.path.expiry > now) else { return };
+        let validity = self.settings.cert_validity;
+        if !cas.holds(&leaf.path.anchor, leaf.path.expiry.min(now + validity / 2)) {
+            cas.keep(&leaf.path.anchor, now + validity);
+        }
+    }
+
+    /// Whether every caBundle has held the CA for the trust delay, or for all the time that is left before `expiry`.
+    pub(super) fn may_move_to(&self, ca: &Certificate, expiry: Timestamp, now: Now) -> bool {
+        let settings = &self.settings;
+        let last_moment = (settings.cert_validity.min(settings.ca_validity) / 10).min(Duration::from_mins(1));
+        self.since(ca)
+            .is_some_and(|since| now.uptime >= since + settings.trust_delay || expiry <= now.wall + last_moment)
+    }
+
+    pub(super) fn never_saw_published(&self, ca: &Certificate, view: &View) -> bool {
+        !self.settled.contains(ca) && !view.published.iter().any(|bundle| bundle.contains(ca))
+    }
+
+    fn since(&self, ca: &Certificate) -> Option<Duration> {
+        self.everywhere.iter().find(|(known, _)| known == ca).map(|(_, since)| *since)
+    }
+}

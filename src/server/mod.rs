@@ -1,0 +1,9 @@
+//! The two ports: listeners, TLS, limits and routes.
+
+pub mod address;
+pub mod admin;
+mod connections;
+pub mod limits;
+pub mod listener;
+mod nesting;
+pub mod tls;
