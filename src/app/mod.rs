@@ -15,6 +15,7 @@ use tracing::info;
 
 use self::policies::Policies;
 use crate::cluster::certificate::Keeper;
+use crate::cluster::client;
 use crate::cluster::lease::Election;
 use crate::metrics::Metrics;
 use crate::pki::Settings;
@@ -39,7 +40,8 @@ pub struct Options {
 pub async fn serve(options: Options) -> Result<()> {
     let (namespace, listen, admin_listen) = (&options.namespace, options.listen, options.admin_listen);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let client = connect().await?;
+    let config = kube::Config::infer().await.context("found neither a kubeconfig nor a pod's ServiceAccount")?;
+    let client = client::connect(config)?;
     let socket = listen.bind().with_context(|| format!("cannot listen on {listen} (--listen)"))?;
     let admin_socket =
         admin_listen.bind().with_context(|| format!("cannot listen on {admin_listen} (--admin-listen)"))?;
@@ -109,19 +111,6 @@ pub async fn serve(options: Options) -> Result<()> {
     }
     info!("stopped");
     Ok(())
-}
-
-async fn connect() -> Result<kube::Client> {
-    let mut config = kube::Config::infer().await.context("found neither a kubeconfig nor a pod's ServiceAccount")?;
-    ensure!(
-        !config.accept_invalid_certs,
-        "the kubeconfig sets insecure-skip-tls-verify, and rootgraft always verifies TLS: give it certificate-authority"
-    );
-    config.connect_timeout = Some(Duration::from_secs(5));
-    // A backstop for calls with no deadline of their own. It is longer than a watch may be silent.
-    config.read_timeout = Some(Duration::from_secs(310));
-    config.reset_reader_on_write = true;
-    kube::Client::try_from(config).context("cannot make a client for the API server")
 }
 
 /// Container runtimes often start us with a soft limit of 1,024 open files.

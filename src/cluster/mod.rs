@@ -2,5 +2,6 @@
 
 pub mod ca_bundle;
 pub mod certificate;
+pub mod client;
 pub mod lease;
 pub mod request;
