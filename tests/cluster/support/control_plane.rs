@@ -1,0 +1,267 @@
+//! A control plane of one test's own, with the product's manifests installed.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::balancer::Balancer;
+use super::http::Reply;
+use super::{Ca, Server, block_on, eventually, reserve_ports};
+
+const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+
+pub struct Options {
+    /// Where rootgraft is installed.
+    pub namespace: &'static str,
+    /// Folders of `manifests/components` to install too.
+    pub components: &'static [&'static str],
+    pub trust_bundles: bool,
+    pub apiserver_flags: String,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { namespace: "rootgraft-system", components: &[], trust_bundles: true, apiserver_flags: String::new() }
+    }
+}
+
+/// The processes. They stop even when the rest of the start fails.
+struct Processes {
+    folder: TempDir,
+    port: u16,
+}
+
+impl Processes {
+    fn script(&self, verb: &str) -> Command {
+        let mut command = Command::new(Path::new(PROJECT).join("tests/testbed/control-plane"));
+        command.arg(verb).env("RUN", self.folder.path()).env("PORT", self.port.to_string()).env("SCHEDULER", "off");
+        command
+    }
+}
+
+impl Drop for Processes {
+    fn drop(&mut self) {
+        let _ = self.script("down").status();
+    }
+}
+
+pub struct ControlPlane {
+    pub namespace: &'static str,
+    /// The administrator's, for `block_on`.
+    pub client: kube::Client,
+    /// The manifests as installed.
+    pub manifests: String,
+    pub(super) balancer: Balancer,
+    kubectl: PathBuf,
+    processes: Processes,
+}
+
+impl ControlPlane {
+    /// Of the release in `$K8S`. No server runs yet.
+    pub fn start() -> Self {
+        Self::with(&Options::default())
+    }
+
+    pub fn with(options: &Options) -> Self {
+        let processes = Processes { folder: TempDir::with_prefix("rootgraft-").unwrap(), port: reserve_ports(3) };
+        let kubectl = Path::new(run(&mut processes.script("bin"), "").unwrap().0.trim()).join("kubectl");
+        let mut up = processes.script("up");
+        up.env("TRUST_BUNDLES", if options.trust_bundles { "on" } else { "off" });
+        // Under the name localhost the API server has a certificate from a CA, as in a real cluster.
+        let ca = Ca::new("API server CA");
+        let (certificate, key) = ca.issue("localhost", Duration::from_hours(24));
+        let [_, certificate, key] = [("ca.crt", &ca.pem), ("localhost.crt", &certificate), ("localhost.key", &key)]
+            .map(|(name, pem)| {
+                let path = processes.folder.path().join(name);
+                fs::write(&path, pem).unwrap();
+                path.display().to_string()
+            });
+        let flags = format!("--tls-sni-cert-key={certificate},{key} {}", options.apiserver_flags);
+        let kubeconfig = run(up.env("APISERVER_FLAGS", flags), "").unwrap().0;
+        let client = block_on(async {
+            let kubeconfig = Kubeconfig::read_from(kubeconfig.trim()).unwrap();
+            let mut config =
+                kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.unwrap();
+            (config.proxy_url, config.read_timeout) = (None, Some(super::PATIENCE * 2));
+            config.tls_server_name = Some("localhost".to_owned());
+            config.root_cert = Some(vec![CertificateDer::from_pem_slice(ca.pem.as_bytes()).unwrap().to_vec()]);
+            config.root_cert_file = None;
+            kube::Client::try_from(config).unwrap()
+        });
+        let (namespace, balancer) = (options.namespace, Balancer::start());
+        let mut cluster = Self { namespace, client, manifests: String::new(), balancer, kubectl, processes };
+        cluster.install(options);
+        cluster
+    }
+
+    /// With an ExternalName the API server speaks HTTP/1.1 and checks the Service's name, as in production.
+    fn install(&mut self, options: &Options) {
+        // kustomize takes only relative paths.
+        let overlay = self.folder().canonicalize().unwrap();
+        let manifests = format!("{}{PROJECT}/manifests", vec![".."; overlay.components().count() - 1].join("/"));
+        let components: Vec<_> =
+            options.components.iter().map(|name| format!("{manifests}/components/{name}")).collect();
+        let service =
+            json!([{"op": "replace", "path": "/spec", "value": {"type": "ExternalName", "externalName": "localhost"}}]);
+        let kustomization = json!({
+            "namespace": self.namespace, "resources": [manifests], "components": components,
+            "patches": [{"target": {"kind": "Service", "name": "rootgraft"}, "patch": service.to_string()}],
+        });
+        fs::write(overlay.join("kustomization.yaml"), kustomization.to_string()).unwrap();
+        let rendered = self.kubectl(&["kustomize", overlay.to_str().unwrap()]);
+        self.manifests = rendered.replace(" port: 443\n", &format!(" port: {}\n", self.balancer.port));
+        self.apply(&self.manifests);
+        for plural in ["clustertrustpolicies", "trustpolicies", "namespacelabelpolicies"] {
+            eventually("the CRDs are served", || self.try_get(&format!("/apis/rootgraft.dev/v1/{plural}")));
+        }
+        fs::write(self.server_kubeconfig(), self.kubeconfig_of(self.namespace, "rootgraft").to_string()).unwrap();
+    }
+
+    /// A kubeconfig with a ServiceAccount's token.
+    pub fn kubeconfig_of(&self, namespace: &str, account: &str) -> Value {
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
+        let token = self.create(&path, &json!({"spec": {"expirationSeconds": 86_400}}))["status"]["token"].take();
+        let cluster = json!({
+            "server": format!("https://127.0.0.1:{}", self.port()),
+            "certificate-authority": self.folder().join("ca.crt"),
+            "tls-server-name": "localhost",
+        });
+        json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "test",
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": "test", "user": {"token": token}}],
+        })
+    }
+
+    /// Removed with the control plane.
+    pub fn folder(&self) -> &Path {
+        self.processes.folder.path()
+    }
+
+    /// The API server's.
+    pub fn port(&self) -> u16 {
+        self.processes.port
+    }
+
+    /// The administrator's.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.folder().join("kubeconfig")
+    }
+
+    pub fn server_kubeconfig(&self) -> PathBuf {
+        self.folder().join("server.kubeconfig")
+    }
+
+    /// Starts a replica, and waits until it is ready and the API server can call it.
+    pub fn serve(&self, flags: &[&str]) -> Server {
+        let mut server = Server::spawn(self, &self.server_kubeconfig(), flags);
+        server.join_service();
+        eventually("the API server calls the webhooks", || self.admit());
+        server
+    }
+
+    /// One dry run that fails unless the mutating and the validating webhook both answer.
+    pub fn admit(&self) -> Result<(), Reply> {
+        let namespace = json!({"metadata": {"name": "admission-probe"}});
+        let reply = self.request("POST", "/api/v1/namespaces?dryRun=All", &namespace);
+        if reply.status < 300 || reply.body.contains("denied the request") { Ok(()) } else { Err(reply) }
+    }
+
+    /// Standard output and standard error (which holds the warnings), or standard error if it failed.
+    pub fn try_kubectl(&self, args: &[&str], input: &str) -> Result<(String, String), String> {
+        let mut command = Command::new(&self.kubectl);
+        run(command.env_clear().env("HOME", self.folder()).env("KUBECONFIG", self.kubeconfig()).args(args), input)
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, args: &[&str]) -> String {
+        self.try_kubectl(args, "").unwrap().0
+    }
+
+    /// Returns the warnings, or the refusal.
+    pub fn try_apply(&self, yaml: &str) -> Result<String, String> {
+        self.try_kubectl(&["apply", "-f", "-"], yaml).map(|(_, warnings)| warnings)
+    }
+
+    #[track_caller]
+    pub fn apply(&self, yaml: &str) -> String {
+        self.try_apply(yaml).unwrap()
+    }
+
+    /// One call as the administrator, which costs far less than kubectl. `null` is no body. A PATCH is a JSON patch if
+    /// the body is an array, and a merge patch if not.
+    pub fn request(&self, method: &str, path: &str, body: &Value) -> Reply {
+        let content_type = match method {
+            "PATCH" if body.is_array() => "application/json-patch+json",
+            "PATCH" => "application/merge-patch+json",
+            _ => "application/json",
+        };
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+        let request = hyper::Request::builder().method(method).uri(path).header("content-type", content_type);
+        block_on(async {
+            let (head, body) = self.client.send(request.body(body.into()).unwrap()).await.unwrap().into_parts();
+            let body = String::from_utf8_lossy(&body.collect_bytes().await.unwrap()).into_owned();
+            Reply { status: head.status.as_u16(), body }
+        })
+    }
+
+    pub fn try_get(&self, path: &str) -> Result<Value, Reply> {
+        let reply = self.request("GET", path, &Value::Null);
+        if reply.status == 200 { Ok(reply.json()) } else { Err(reply) }
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Value {
+        self.try_get(path).unwrap()
+    }
+
+    #[track_caller]
+    pub fn create(&self, path: &str, object: &Value) -> Value {
+        self.succeed("POST", path, object)
+    }
+
+    #[track_caller]
+    pub fn patch(&self, path: &str, patch: &Value) -> Value {
+        self.succeed("PATCH", path, patch)
+    }
+
+    #[track_caller]
+    pub fn delete(&self, path: &str) {
+        self.succeed("DELETE", path, &Value::Null);
+    }
+
+    #[track_caller]
+    fn succeed(&self, method: &str, path: &str, body: &Value) -> Value {
+        let reply = self.request(method, path, body);
+        assert!(reply.status < 300, "{method} {path}: {reply:?}");
+        reply.json()
+    }
+
+    /// The caBundle of the first mutating webhook.
+    pub fn ca_bundle(&self) -> Vec<u8> {
+        let configuration = self.get("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/rootgraft");
+        STANDARD.decode(configuration["webhooks"][0]["clientConfig"]["caBundle"].as_str().unwrap_or("")).unwrap()
+    }
+}
+
+fn run(command: &mut Command, input: &str) -> Result<(String, String), String> {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut stdin = child.stdin.take().unwrap();
+    let output = std::thread::scope(|scope| {
+        scope.spawn(move || stdin.write_all(input.as_bytes()));
+        child.wait_with_output().unwrap()
+    });
+    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    if output.status.success() { Ok((out, err)) } else { Err(err) }
+}

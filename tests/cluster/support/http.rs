@@ -1,0 +1,97 @@
+//! A small blocking HTTP/1.1 client for loopback, which leaves the bytes on the wire to the test.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::sync::Arc;
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use serde_json::Value;
+
+pub type Tls = StreamOwned<ClientConnection, TcpStream>;
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub body: String,
+}
+
+impl Reply {
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+}
+
+pub fn connect(port: u16) -> io::Result<TcpStream> {
+    let stream = TcpStream::connect(("127.0.0.1", port))?;
+    stream.set_nodelay(true)?;
+    stream.set_read_timeout(Some(super::PATIENCE))?;
+    stream.set_write_timeout(Some(super::PATIENCE))?;
+    Ok(stream)
+}
+
+/// A fresh, full handshake that trusts these CAs alone.
+pub fn handshake(port: u16, name: &str, ca_pem: &[u8]) -> io::Result<Tls> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca_pem).flatten());
+    #[expect(deprecated, reason = "it picks the one provider that is built in")]
+    let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let connection = ClientConnection::new(Arc::new(config), name.to_owned().try_into().unwrap()).unwrap();
+    let mut tls = StreamOwned::new(connection, connect(port)?);
+    while tls.conn.is_handshaking() {
+        tls.conn.complete_io(&mut tls.sock)?;
+    }
+    Ok(tls)
+}
+
+pub fn get(port: u16, path: &str) -> io::Result<Reply> {
+    let mut stream = connect(port)?;
+    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes())?;
+    read_reply(&mut stream)
+}
+
+/// The head of a POST whose body has this length.
+pub fn post_head(path: &str, length: usize) -> String {
+    format!(
+        "POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\r\n"
+    )
+}
+
+pub fn post(stream: &mut (impl Read + Write), path: &str, body: &[u8]) -> io::Result<Reply> {
+    let sent = stream.write_all(post_head(path, body.len()).as_bytes()).and_then(|()| stream.write_all(body));
+    // A refusal may come before the whole body is out.
+    read_reply(stream).map_err(|error| sent.err().unwrap_or(error))
+}
+
+pub fn read_reply(stream: &mut impl Read) -> io::Result<Reply> {
+    let mut reader = BufReader::new(stream);
+    let status = line(&mut reader)?.split(' ').nth(1).and_then(|code| code.parse().ok());
+    let status = status.ok_or_else(|| io::Error::other("no reply"))?;
+    let (mut length, mut chunked) = (u64::MAX, false);
+    while let Some((name, value)) = line(&mut reader)?.to_lowercase().split_once(": ") {
+        chunked |= name == "transfer-encoding";
+        if name == "content-length" {
+            length = value.parse().map_err(io::Error::other)?;
+        }
+    }
+    let mut body = Vec::new();
+    while length > 0 {
+        if chunked {
+            length = u64::from_str_radix(&line(&mut reader)?, 16).map_err(io::Error::other)?;
+        }
+        reader.by_ref().take(length).read_to_end(&mut body)?;
+        if !chunked {
+            break;
+        }
+        line(&mut reader)?;
+    }
+    Ok(Reply { status, body: String::from_utf8(body).map_err(io::Error::other)? })
+}
+
+fn line(reader: &mut impl BufRead) -> io::Result<String> {
+    let mut line = String::new();
+    reader.read_line(&mut line)?;
+    Ok(line.trim_end().to_owned())
+}

@@ -1,0 +1,85 @@
+//! The harness. Everything in it blocks, so a test is a plain `#[test]`, and everything stops when it is dropped.
+//!
+//! ```ignore
+//! let cluster = ControlPlane::start();
+//! let server = cluster.serve(&["--rollouts", "false"]);
+//! cluster.apply("apiVersion: v1\nkind: Namespace\nmetadata: {name: shop}");
+//! eventually("the label is set", || cluster.get("/api/v1/namespaces/shop")["metadata"]["labels"]["a"] == "b");
+//! ```
+
+mod balancer;
+mod ca;
+mod control_plane;
+pub mod http;
+mod server;
+
+use std::net::{TcpListener, UdpSocket};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+pub use ca::Ca;
+pub use control_plane::{ControlPlane, Options};
+pub use server::Server;
+
+pub const ROOTGRAFT: &str = env!("CARGO_BIN_EXE_rootgraft");
+pub const INIT_IMAGE: &str = "rootgraft:test";
+/// Long enough for a machine that is busy with other tests.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+    LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap());
+
+/// Runs a call of `ControlPlane::client`.
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    RUNTIME.block_on(future)
+}
+
+/// What `eventually` waits for: `true`, `Some` or `Ok`. The last `Err` is shown if it never comes.
+pub trait Outcome {
+    type Value;
+    fn into_result(self) -> Result<Self::Value, String>;
+}
+
+impl Outcome for bool {
+    type Value = ();
+    fn into_result(self) -> Result<(), String> {
+        self.then_some(()).into_result()
+    }
+}
+
+impl<T> Outcome for Option<T> {
+    type Value = T;
+    fn into_result(self) -> Result<T, String> {
+        self.ok_or_else(String::new)
+    }
+}
+
+impl<T, E: std::fmt::Debug> Outcome for Result<T, E> {
+    type Value = T;
+    fn into_result(self) -> Result<T, String> {
+        self.map_err(|error| format!("{error:?}"))
+    }
+}
+
+#[track_caller]
+pub fn eventually<O: Outcome>(what: &str, mut check: impl FnMut() -> O) -> O::Value {
+    let start = Instant::now();
+    loop {
+        match check().into_result() {
+            Ok(value) => return value,
+            Err(last) => assert!(start.elapsed() < PATIENCE, "waited {PATIENCE:?} in vain until {what} {last}"),
+        }
+        std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(20), Duration::from_millis(300)));
+    }
+}
+
+/// The first of some free TCP ports in a row, below the range that the kernel hands out to clients.
+pub fn reserve_ports(count: u16) -> u16 {
+    // The UDP port of the same number stays bound, as a claim that other test processes see too.
+    let claim =
+        |port| TcpListener::bind(("127.0.0.1", port)).and_then(|_free| UdpSocket::bind(("127.0.0.1", port))).ok();
+    let claim_all = |first: u16| Some((first, (first..first + count).map(claim).collect::<Option<Vec<_>>>()?));
+    let (first, claims) = (21_000..32_000).find_map(claim_all).expect("no free ports");
+    std::mem::forget(claims);
+    first
+}

@@ -1,0 +1,124 @@
+//! One replica: the built binary as a process of its own.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use super::balancer::{Endpoints, ReadinessProbe};
+use super::http::{self, Reply, Tls};
+use super::{ControlPlane, INIT_IMAGE, ROOTGRAFT, eventually, reserve_ports};
+
+/// Dropping it is `kill -9`, which leaves the Lease held for 15 s. `stop` hands it over at once.
+pub struct Server {
+    pub port: u16,
+    pub admin_port: u16,
+    dns_name: String,
+    log: PathBuf,
+    child: Child,
+    endpoints: Endpoints,
+    probe: Option<ReadinessProbe>,
+}
+
+impl Server {
+    /// Returns at once. It gets no calls from the API server before `join_service`. Flags beat the defaults set here.
+    pub fn spawn(cluster: &ControlPlane, kubeconfig: &Path, flags: &[&str]) -> Self {
+        let port = reserve_ports(2);
+        let log = cluster.folder().join(format!("server-{port}.log"));
+        let child = Command::new(ROOTGRAFT)
+            .arg("serve")
+            .args(flags)
+            .env_clear()
+            .env("KUBECONFIG", kubeconfig)
+            .env("ROOTGRAFT_NAMESPACE", cluster.namespace)
+            .env("ROOTGRAFT_LISTEN", format!("127.0.0.1:{port}"))
+            .env("ROOTGRAFT_ADMIN_LISTEN", format!("127.0.0.1:{}", port + 1))
+            .env("ROOTGRAFT_INIT_IMAGE", INIT_IMAGE)
+            .env("ROOTGRAFT_SHUTDOWN_DELAY", "0")
+            .stdin(Stdio::null())
+            .stderr(File::create(&log).unwrap())
+            .spawn()
+            .unwrap();
+        let (dns_name, endpoints) =
+            (format!("rootgraft.{}.svc", cluster.namespace), cluster.balancer.endpoints.clone());
+        Self { port, admin_port: port + 1, dns_name, log, child, endpoints, probe: None }
+    }
+
+    /// From now on it gets calls whenever it is ready. Returns when it first does.
+    pub fn join_service(&mut self) {
+        self.probe = Some(ReadinessProbe::start(self.endpoints.clone(), self.port, self.admin_port));
+        eventually("the server is ready", || {
+            assert_eq!(self.child.try_wait().unwrap(), None, "the server exited");
+            if self.endpoints.lock().contains(&self.port) { Ok(()) } else { Err(self.readiness()) }
+        });
+    }
+
+    /// `Err` holds the reason that /readyz gives.
+    pub fn readiness(&self) -> Result<(), String> {
+        let reply = http::get(self.admin_port, "/readyz").map_err(|error| error.to_string())?;
+        if reply.status == 200 { Ok(()) } else { Err(reply.body) }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn logs(&self) -> String {
+        fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    pub fn metrics(&self) -> String {
+        http::get(self.admin_port, "/metrics").unwrap().body
+    }
+
+    /// The sum of the samples whose name and labels start like this, as in `rootgraft_leader`.
+    pub fn metric(&self, prefix: &str) -> f64 {
+        let value = |line: &str| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
+        self.metrics().lines().filter(|line| line.starts_with(prefix)).map(value).sum()
+    }
+
+    /// A field of /proc/PID/status in MiB: `VmRSS` is the memory now, `VmHWM` its peak.
+    pub fn memory(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap().div_ceil(1024)
+    }
+
+    /// Straight to this replica, trusting that bundle alone.
+    pub fn handshake(&self, ca_bundle: &[u8]) -> std::io::Result<Tls> {
+        http::handshake(self.port, &self.dns_name, ca_bundle)
+    }
+
+    /// Straight to this replica, on a new connection.
+    pub fn post(&self, cluster: &ControlPlane, path: &str, body: impl AsRef<[u8]>) -> Reply {
+        http::post(&mut self.handshake(&cluster.ca_bundle()).unwrap(), path, body.as_ref()).unwrap()
+    }
+
+    /// A name such as `TERM` or `STOP`.
+    pub fn signal(&self, name: &str) {
+        assert!(Command::new("sh").arg("-c").arg(format!("kill -{name} {}", self.pid())).status().unwrap().success());
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        let status = eventually("the server exits", || self.child.try_wait().unwrap());
+        self.probe = None;
+        status
+    }
+
+    /// SIGTERM, and a clean exit.
+    pub fn stop(&mut self) {
+        self.signal("TERM");
+        assert!(self.wait().success());
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            let logs = self.logs();
+            let lines: Vec<_> = logs.lines().collect();
+            eprintln!("--- the server on port {}\n{}", self.port, lines[lines.len().saturating_sub(30)..].join("\n"));
+        }
+    }
+}
