@@ -1,0 +1,1549 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: rootgraft
+  name: clustertrustpolicies.rootgraft.dev
+spec:
+  group: rootgraft.dev
+  names:
+    categories:
+    - rootgraft
+    kind: ClusterTrustPolicy
+    plural: clustertrustpolicies
+    shortNames:
+    - ctp
+    singular: clustertrustpolicy
+  scope: Cluster
+  versions:
+  - name: v1
+    schema:
+      openAPIV3Schema:
+        description: Makes the pods of many namespaces trust a set of CAs.
+        properties:
+          spec:
+            description: Which CAs the pods of many namespaces trust.
+            properties:
+              conversionData:
+                description: >-
+                  Written by the conversion webhook when an annotation has no room for what
+                  v1alpha1 alone can say.
+                type: string
+              dropImageCertificates:
+                description: >-
+                  If true, a pod's stores hold the sources alone. Node and Deno keep their
+                  built-in roots.
+                type: boolean
+              namespaceSelector:
+                description: "The namespaces in scope. Absent or empty: every namespace."
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present with these values.
+                    type: object
+                type: object
+              onChange:
+                description: "Whether outdated pods are only counted, or their workloads restarted. Default: `Report`."
+                enum:
+                - Report
+                - Rollout
+                type: string
+              podSelector:
+                description: "The pods in scope. Absent or empty: every pod."
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present with these values.
+                    type: object
+                type: object
+              proxy:
+                description: A proxy for the pods, set as upper and lower case variables and as Java options.
+                properties:
+                  http:
+                    description: The proxy for plain HTTP, such as `http://proxy:3128`.
+                    type: string
+                  https:
+                    description: The proxy for HTTPS.
+                    type: string
+                  noProxy:
+                    description: >-
+                      Hosts, domain suffixes and CIDR ranges that bypass it. The API server,
+                      localhost, `.svc` and `.cluster.local` always do.
+                    items:
+                      type: string
+                    type: array
+                type: object
+              publicRoots:
+                description: "When the public roots built into the helper are added. Default: `IfImageHasNone`."
+                enum:
+                - IfImageHasNone
+                - Always
+                - Never
+                type: string
+              sourceNamespace:
+                description: "Where the ConfigMaps and Secrets in `sources` are. Default: rootgraft's own namespace."
+                type: string
+              sources:
+                description: Where the certificates come from. Each entry has exactly one of its four fields.
+                items:
+                  properties:
+                    clusterTrustBundle:
+                      description: ClusterTrustBundles, by name or by signer.
+                      properties:
+                        labelSelector:
+                          description: "Absent or empty: all of the signer's bundles."
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present with these values.
+                              type: object
+                          type: object
+                        name:
+                          description: One ClusterTrustBundle. Excludes `signerName` and `labelSelector`.
+                          type: string
+                        optional:
+                          description: >-
+                            If true, the bundle is published without this source while it is missing or
+                            unusable.
+                          type: boolean
+                        signerName:
+                          description: Every ClusterTrustBundle of this signer that matches `labelSelector`.
+                          type: string
+                      type: object
+                    configMap:
+                      description: Certificates in a ConfigMap's `data` and `binaryData`.
+                      properties:
+                        keys:
+                          description: "The keys to read. Default: all."
+                          items:
+                            type: string
+                          type: array
+                        name:
+                          description: The object's name.
+                          type: string
+                        optional:
+                          description: >-
+                            If true, the bundle is published without this source while it is missing or
+                            unusable.
+                          type: boolean
+                      required:
+                      - name
+                      type: object
+                    inline:
+                      description: PEM certificates.
+                      type: string
+                    secret:
+                      description: Certificates in a Secret. Private keys are left out.
+                      properties:
+                        keys:
+                          description: "The keys to read. Default: all."
+                          items:
+                            type: string
+                          type: array
+                        name:
+                          description: The object's name.
+                          type: string
+                        optional:
+                          description: >-
+                            If true, the bundle is published without this source while it is missing or
+                            unusable.
+                          type: boolean
+                      required:
+                      - name
+                      type: object
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of configMap, secret, clusterTrustBundle and inline
+                    rule: "(has(self.configMap) ? 1 : 0) + (has(self.secret) ? 1 : 0) + (has(self.clusterTrustBundle) ? 1 : 0) + (has(self.inline) ? 1 : 0) == 1"
+                maxItems: 1000
+                type: array
+              targetNamespaces:
+                description: If not empty, a namespace must be listed here and match `namespaceSelector`.
+                items:
+                  type: string
+                type: array
+              variables:
+                description: Changes to the default set of environment variables.
+                properties:
+                  add:
+                    description: Known variables to set as well, such as `JAVA_TOOL_OPTIONS` or `AWS_CA_BUNDLE`.
+                    items:
+                      type: string
+                    type: array
+                  remove:
+                    description: Default variables to leave out.
+                    items:
+                      type: string
+                    type: array
+                type: object
+            type: object
+          status:
+            properties:
+              bundleDigest:
+                description: >-
+                  Changes exactly when the set of certificates does. Absent until there has been
+                  a good bundle.
+                type: string
+              certificates:
+                description: How many certificates the bundle holds.
+                format: int64
+                type: integer
+              conditions:
+                description: "`Ready` is true when every required source is usable and the bundle is in every namespace in scope."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              configMap:
+                description: The name of the ConfigMap that holds the bundle in each namespace.
+                type: string
+              earliestExpiry:
+                description: When the first of them expires.
+                type: string
+              missedPodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              missedPods:
+                description: How many pods the policy matches but did not reach.
+                format: int64
+                type: integer
+              namespaces:
+                description: How many namespaces hold the current bundle.
+                format: int64
+                type: integer
+              notRestarted:
+                description: "The first ten workloads that `onChange: Rollout` leaves alone, and why."
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              restarts:
+                description: >-
+                  Workloads that were restarted and still have outdated pods. None is restarted
+                  twice for one revision.
+                items:
+                  properties:
+                    revision:
+                      description: A digest of the bundles and settings that its pods should have.
+                      type: string
+                    time:
+                      type: string
+                    workload:
+                      description: "`namespace/Kind/name`."
+                      type: string
+                  required:
+                  - revision
+                  - time
+                  - workload
+                  type: object
+                type: array
+              roots:
+                description: The ten certificates that expire first.
+                items:
+                  properties:
+                    fingerprint:
+                      description: SHA-256.
+                      type: string
+                    notAfter:
+                      type: string
+                    subject:
+                      type: string
+                  required:
+                  - fingerprint
+                  - notAfter
+                  - subject
+                  type: object
+                type: array
+              stalePodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              stalePods:
+                description: How many pods have an outdated bundle or outdated settings.
+                format: int64
+                type: integer
+              warnings:
+                description: What was left out of the bundle or looks wrong in it.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: ClusterTrustPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Certificates
+      type: integer
+      jsonPath: .status.certificates
+    - name: Expires
+      type: string
+      jsonPath: .status.earliestExpiry
+    - name: Namespaces
+      type: integer
+      jsonPath: .status.namespaces
+    - name: Stale
+      type: integer
+      jsonPath: .status.stalePods
+    - name: Missed
+      type: integer
+      jsonPath: .status.missedPods
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Makes the pods of many namespaces trust a set of CAs.
+        properties:
+          spec:
+            description: Which CAs the pods of many namespaces trust.
+            properties:
+              clusterTrustBundles:
+                description: ClusterTrustBundles, by name or by signer.
+                items:
+                  properties:
+                    labelSelector:
+                      description: "Absent or empty: all of the signer's bundles."
+                      properties:
+                        matchExpressions:
+                          description: Requirements that must all hold.
+                          items:
+                            properties:
+                              key:
+                                type: string
+                              operator:
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must all be present with these values.
+                          type: object
+                      type: object
+                    name:
+                      description: One ClusterTrustBundle.
+                      type: string
+                    optional:
+                      description: If true, the source may be missing.
+                      type: boolean
+                    path:
+                      description: Kept, and has no effect.
+                      type: string
+                    signerName:
+                      description: Every ClusterTrustBundle of this signer that matches `labelSelector`.
+                      type: string
+                  type: object
+                type: array
+              configMaps:
+                description: ConfigMaps that hold certificates.
+                items:
+                  properties:
+                    items:
+                      description: "The keys to read. Default: all."
+                      items:
+                        properties:
+                          key:
+                            description: The key to read.
+                            type: string
+                          mode:
+                            description: Kept, and has no effect.
+                            format: int32
+                            type: integer
+                          path:
+                            description: Kept, and has no effect.
+                            type: string
+                        required:
+                        - key
+                        type: object
+                      type: array
+                    name:
+                      description: The object's name.
+                      type: string
+                    optional:
+                      description: If true, the source may be missing.
+                      type: boolean
+                  type: object
+                type: array
+              conversionData:
+                description: >-
+                  Written by the conversion webhook when an annotation has no room for what v1
+                  alone can say.
+                type: string
+              dropImageCertificates:
+                description: If true, a pod's stores hold the sources alone.
+                type: boolean
+              installNamespace:
+                description: "Where the ConfigMaps and Secrets are: v1's `sourceNamespace`."
+                type: string
+              secrets:
+                description: Secrets that hold certificates.
+                items:
+                  properties:
+                    items:
+                      description: "The keys to read. Default: all."
+                      items:
+                        properties:
+                          key:
+                            description: The key to read.
+                            type: string
+                          mode:
+                            description: Kept, and has no effect.
+                            format: int32
+                            type: integer
+                          path:
+                            description: Kept, and has no effect.
+                            type: string
+                        required:
+                        - key
+                        type: object
+                      type: array
+                    name:
+                      description: The object's name.
+                      type: string
+                    optional:
+                      description: If true, the source may be missing.
+                      type: boolean
+                  type: object
+                type: array
+              targetNamespaces:
+                description: If not empty, the namespaces in scope.
+                items:
+                  type: string
+                type: array
+            type: object
+          status:
+            properties:
+              bundleDigest:
+                description: >-
+                  Changes exactly when the set of certificates does. Absent until there has been
+                  a good bundle.
+                type: string
+              certificates:
+                description: How many certificates the bundle holds.
+                format: int64
+                type: integer
+              conditions:
+                description: "`Ready` is true when every required source is usable and the bundle is in every namespace in scope."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              configMap:
+                description: The name of the ConfigMap that holds the bundle in each namespace.
+                type: string
+              earliestExpiry:
+                description: When the first of them expires.
+                type: string
+              missedPodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              missedPods:
+                description: How many pods the policy matches but did not reach.
+                format: int64
+                type: integer
+              namespaces:
+                description: How many namespaces hold the current bundle.
+                format: int64
+                type: integer
+              notRestarted:
+                description: "The first ten workloads that `onChange: Rollout` leaves alone, and why."
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              restarts:
+                description: >-
+                  Workloads that were restarted and still have outdated pods. None is restarted
+                  twice for one revision.
+                items:
+                  properties:
+                    revision:
+                      description: A digest of the bundles and settings that its pods should have.
+                      type: string
+                    time:
+                      type: string
+                    workload:
+                      description: "`namespace/Kind/name`."
+                      type: string
+                  required:
+                  - revision
+                  - time
+                  - workload
+                  type: object
+                type: array
+              roots:
+                description: The ten certificates that expire first.
+                items:
+                  properties:
+                    fingerprint:
+                      description: SHA-256.
+                      type: string
+                    notAfter:
+                      type: string
+                    subject:
+                      type: string
+                  required:
+                  - fingerprint
+                  - notAfter
+                  - subject
+                  type: object
+                type: array
+              stalePodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              stalePods:
+                description: How many pods have an outdated bundle or outdated settings.
+                format: int64
+                type: integer
+              warnings:
+                description: What was left out of the bundle or looks wrong in it.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: ClusterTrustPolicy
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Certificates
+      type: integer
+      jsonPath: .status.certificates
+    - name: Expires
+      type: string
+      jsonPath: .status.earliestExpiry
+    - name: Namespaces
+      type: integer
+      jsonPath: .status.namespaces
+    - name: Stale
+      type: integer
+      jsonPath: .status.stalePods
+    - name: Missed
+      type: integer
+      jsonPath: .status.missedPods
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+  conversion:
+    strategy: Webhook
+    webhook:
+      conversionReviewVersions:
+      - v1
+      clientConfig:
+        service:
+          name: rootgraft
+          namespace: rootgraft-system
+          path: /convert
+          port: 443
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: rootgraft
+  name: trustpolicies.rootgraft.dev
+spec:
+  group: rootgraft.dev
+  names:
+    categories:
+    - rootgraft
+    kind: TrustPolicy
+    plural: trustpolicies
+    shortNames:
+    - tp
+    singular: trustpolicy
+  scope: Namespaced
+  versions:
+  - name: v1
+    schema:
+      openAPIV3Schema:
+        description: Makes the pods of its own namespace trust a set of CAs.
+        properties:
+          spec:
+            description: Which CAs the pods of one namespace trust.
+            properties:
+              conversionData:
+                description: >-
+                  Written by the conversion webhook when an annotation has no room for what
+                  v1alpha1 alone can say.
+                type: string
+              dropImageCertificates:
+                description: >-
+                  If true, a pod's stores hold the sources alone. Node and Deno keep their
+                  built-in roots.
+                type: boolean
+              onChange:
+                description: "Whether outdated pods are only counted, or their workloads restarted. Default: `Report`."
+                enum:
+                - Report
+                - Rollout
+                type: string
+              podSelector:
+                description: "The pods in scope. Absent or empty: every pod."
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present with these values.
+                    type: object
+                type: object
+              proxy:
+                description: A proxy for the pods, set as upper and lower case variables and as Java options.
+                properties:
+                  http:
+                    description: The proxy for plain HTTP, such as `http://proxy:3128`.
+                    type: string
+                  https:
+                    description: The proxy for HTTPS.
+                    type: string
+                  noProxy:
+                    description: >-
+                      Hosts, domain suffixes and CIDR ranges that bypass it. The API server,
+                      localhost, `.svc` and `.cluster.local` always do.
+                    items:
+                      type: string
+                    type: array
+                type: object
+              publicRoots:
+                description: "When the public roots built into the helper are added. Default: `IfImageHasNone`."
+                enum:
+                - IfImageHasNone
+                - Always
+                - Never
+                type: string
+              sources:
+                description: Where the certificates come from. Each entry has exactly one of its four fields.
+                items:
+                  properties:
+                    clusterTrustBundle:
+                      description: ClusterTrustBundles, by name or by signer.
+                      properties:
+                        labelSelector:
+                          description: "Absent or empty: all of the signer's bundles."
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present with these values.
+                              type: object
+                          type: object
+                        name:
+                          description: One ClusterTrustBundle. Excludes `signerName` and `labelSelector`.
+                          type: string
+                        optional:
+                          description: >-
+                            If true, the bundle is published without this source while it is missing or
+                            unusable.
+                          type: boolean
+                        signerName:
+                          description: Every ClusterTrustBundle of this signer that matches `labelSelector`.
+                          type: string
+                      type: object
+                    configMap:
+                      description: Certificates in a ConfigMap's `data` and `binaryData`.
+                      properties:
+                        keys:
+                          description: "The keys to read. Default: all."
+                          items:
+                            type: string
+                          type: array
+                        name:
+                          description: The object's name.
+                          type: string
+                        optional:
+                          description: >-
+                            If true, the bundle is published without this source while it is missing or
+                            unusable.
+                          type: boolean
+                      required:
+                      - name
+                      type: object
+                    inline:
+                      description: PEM certificates.
+                      type: string
+                    secret:
+                      description: Certificates in a Secret. Private keys are left out.
+                      properties:
+                        keys:
+                          description: "The keys to read. Default: all."
+                          items:
+                            type: string
+                          type: array
+                        name:
+                          description: The object's name.
+                          type: string
+                        optional:
+                          description: >-
+                            If true, the bundle is published without this source while it is missing or
+                            unusable.
+                          type: boolean
+                      required:
+                      - name
+                      type: object
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of configMap, secret, clusterTrustBundle and inline
+                    rule: "(has(self.configMap) ? 1 : 0) + (has(self.secret) ? 1 : 0) + (has(self.clusterTrustBundle) ? 1 : 0) + (has(self.inline) ? 1 : 0) == 1"
+                maxItems: 1000
+                type: array
+              variables:
+                description: Changes to the default set of environment variables.
+                properties:
+                  add:
+                    description: Known variables to set as well, such as `JAVA_TOOL_OPTIONS` or `AWS_CA_BUNDLE`.
+                    items:
+                      type: string
+                    type: array
+                  remove:
+                    description: Default variables to leave out.
+                    items:
+                      type: string
+                    type: array
+                type: object
+            type: object
+          status:
+            properties:
+              bundleDigest:
+                description: >-
+                  Changes exactly when the set of certificates does. Absent until there has been
+                  a good bundle.
+                type: string
+              certificates:
+                description: How many certificates the bundle holds.
+                format: int64
+                type: integer
+              conditions:
+                description: "`Ready` is true when every required source is usable and the bundle is in every namespace in scope."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              configMap:
+                description: The name of the ConfigMap that holds the bundle in each namespace.
+                type: string
+              earliestExpiry:
+                description: When the first of them expires.
+                type: string
+              missedPodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              missedPods:
+                description: How many pods the policy matches but did not reach.
+                format: int64
+                type: integer
+              namespaces:
+                description: How many namespaces hold the current bundle.
+                format: int64
+                type: integer
+              notRestarted:
+                description: "The first ten workloads that `onChange: Rollout` leaves alone, and why."
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              restarts:
+                description: >-
+                  Workloads that were restarted and still have outdated pods. None is restarted
+                  twice for one revision.
+                items:
+                  properties:
+                    revision:
+                      description: A digest of the bundles and settings that its pods should have.
+                      type: string
+                    time:
+                      type: string
+                    workload:
+                      description: "`namespace/Kind/name`."
+                      type: string
+                  required:
+                  - revision
+                  - time
+                  - workload
+                  type: object
+                type: array
+              roots:
+                description: The ten certificates that expire first.
+                items:
+                  properties:
+                    fingerprint:
+                      description: SHA-256.
+                      type: string
+                    notAfter:
+                      type: string
+                    subject:
+                      type: string
+                  required:
+                  - fingerprint
+                  - notAfter
+                  - subject
+                  type: object
+                type: array
+              stalePodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              stalePods:
+                description: How many pods have an outdated bundle or outdated settings.
+                format: int64
+                type: integer
+              warnings:
+                description: What was left out of the bundle or looks wrong in it.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: TrustPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Certificates
+      type: integer
+      jsonPath: .status.certificates
+    - name: Expires
+      type: string
+      jsonPath: .status.earliestExpiry
+    - name: Namespaces
+      type: integer
+      jsonPath: .status.namespaces
+    - name: Stale
+      type: integer
+      jsonPath: .status.stalePods
+    - name: Missed
+      type: integer
+      jsonPath: .status.missedPods
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Makes the pods of its own namespace trust a set of CAs.
+        properties:
+          spec:
+            description: Which CAs the pods of one namespace trust.
+            properties:
+              clusterTrustBundles:
+                description: ClusterTrustBundles, by name or by signer.
+                items:
+                  properties:
+                    labelSelector:
+                      description: "Absent or empty: all of the signer's bundles."
+                      properties:
+                        matchExpressions:
+                          description: Requirements that must all hold.
+                          items:
+                            properties:
+                              key:
+                                type: string
+                              operator:
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must all be present with these values.
+                          type: object
+                      type: object
+                    name:
+                      description: One ClusterTrustBundle.
+                      type: string
+                    optional:
+                      description: If true, the source may be missing.
+                      type: boolean
+                    path:
+                      description: Kept, and has no effect.
+                      type: string
+                    signerName:
+                      description: Every ClusterTrustBundle of this signer that matches `labelSelector`.
+                      type: string
+                  type: object
+                type: array
+              configMaps:
+                description: ConfigMaps that hold certificates.
+                items:
+                  properties:
+                    items:
+                      description: "The keys to read. Default: all."
+                      items:
+                        properties:
+                          key:
+                            description: The key to read.
+                            type: string
+                          mode:
+                            description: Kept, and has no effect.
+                            format: int32
+                            type: integer
+                          path:
+                            description: Kept, and has no effect.
+                            type: string
+                        required:
+                        - key
+                        type: object
+                      type: array
+                    name:
+                      description: The object's name.
+                      type: string
+                    optional:
+                      description: If true, the source may be missing.
+                      type: boolean
+                  type: object
+                type: array
+              conversionData:
+                description: >-
+                  Written by the conversion webhook when an annotation has no room for what v1
+                  alone can say.
+                type: string
+              dropImageCertificates:
+                description: If true, a pod's stores hold the sources alone.
+                type: boolean
+              secrets:
+                description: Secrets that hold certificates.
+                items:
+                  properties:
+                    items:
+                      description: "The keys to read. Default: all."
+                      items:
+                        properties:
+                          key:
+                            description: The key to read.
+                            type: string
+                          mode:
+                            description: Kept, and has no effect.
+                            format: int32
+                            type: integer
+                          path:
+                            description: Kept, and has no effect.
+                            type: string
+                        required:
+                        - key
+                        type: object
+                      type: array
+                    name:
+                      description: The object's name.
+                      type: string
+                    optional:
+                      description: If true, the source may be missing.
+                      type: boolean
+                  type: object
+                type: array
+            type: object
+          status:
+            properties:
+              bundleDigest:
+                description: >-
+                  Changes exactly when the set of certificates does. Absent until there has been
+                  a good bundle.
+                type: string
+              certificates:
+                description: How many certificates the bundle holds.
+                format: int64
+                type: integer
+              conditions:
+                description: "`Ready` is true when every required source is usable and the bundle is in every namespace in scope."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              configMap:
+                description: The name of the ConfigMap that holds the bundle in each namespace.
+                type: string
+              earliestExpiry:
+                description: When the first of them expires.
+                type: string
+              missedPodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              missedPods:
+                description: How many pods the policy matches but did not reach.
+                format: int64
+                type: integer
+              namespaces:
+                description: How many namespaces hold the current bundle.
+                format: int64
+                type: integer
+              notRestarted:
+                description: "The first ten workloads that `onChange: Rollout` leaves alone, and why."
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              restarts:
+                description: >-
+                  Workloads that were restarted and still have outdated pods. None is restarted
+                  twice for one revision.
+                items:
+                  properties:
+                    revision:
+                      description: A digest of the bundles and settings that its pods should have.
+                      type: string
+                    time:
+                      type: string
+                    workload:
+                      description: "`namespace/Kind/name`."
+                      type: string
+                  required:
+                  - revision
+                  - time
+                  - workload
+                  type: object
+                type: array
+              roots:
+                description: The ten certificates that expire first.
+                items:
+                  properties:
+                    fingerprint:
+                      description: SHA-256.
+                      type: string
+                    notAfter:
+                      type: string
+                    subject:
+                      type: string
+                  required:
+                  - fingerprint
+                  - notAfter
+                  - subject
+                  type: object
+                type: array
+              stalePodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              stalePods:
+                description: How many pods have an outdated bundle or outdated settings.
+                format: int64
+                type: integer
+              warnings:
+                description: What was left out of the bundle or looks wrong in it.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: TrustPolicy
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Certificates
+      type: integer
+      jsonPath: .status.certificates
+    - name: Expires
+      type: string
+      jsonPath: .status.earliestExpiry
+    - name: Namespaces
+      type: integer
+      jsonPath: .status.namespaces
+    - name: Stale
+      type: integer
+      jsonPath: .status.stalePods
+    - name: Missed
+      type: integer
+      jsonPath: .status.missedPods
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+  conversion:
+    strategy: Webhook
+    webhook:
+      conversionReviewVersions:
+      - v1
+      clientConfig:
+        service:
+          name: rootgraft
+          namespace: rootgraft-system
+          path: /convert
+          port: 443
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: rootgraft
+  name: namespacelabelpolicies.rootgraft.dev
+spec:
+  group: rootgraft.dev
+  names:
+    categories:
+    - rootgraft
+    kind: NamespaceLabelPolicy
+    plural: namespacelabelpolicies
+    shortNames:
+    - nlp
+    singular: namespacelabelpolicy
+  scope: Cluster
+  versions:
+  - name: v1
+    schema:
+      openAPIV3Schema:
+        description: Adds labels to namespaces and defends them.
+        properties:
+          spec:
+            description: Which labels namespaces must carry, and which they may not touch.
+            properties:
+              action:
+                description: "`Audit` warns and reports, and changes nothing. Default: `Enforce`."
+                enum:
+                - Enforce
+                - Audit
+                type: string
+              exempt:
+                description: Whose writes are not judged.
+                properties:
+                  groups:
+                    description: Group names.
+                    items:
+                      type: string
+                    type: array
+                  users:
+                    description: User names, such as `system:serviceaccount:argocd:application-controller`.
+                    items:
+                      type: string
+                    type: array
+                type: object
+              existing:
+                description: "What is done to existing namespaces. Default: `AddMissing`."
+                enum:
+                - AddMissing
+                - Overwrite
+                - Report
+                type: string
+              forbiddenLabels:
+                description: >-
+                  Label keys, with `*` and `?` as wildcards, that only exempt users may add,
+                  change or remove.
+                items:
+                  type: string
+                type: array
+              labels:
+                description: The labels that they must carry.
+                items:
+                  properties:
+                    alsoAllow:
+                      description: Other values that are accepted. `"*"` accepts any.
+                      items:
+                        type: string
+                      type: array
+                    key:
+                      description: The label's key.
+                      type: string
+                    value:
+                      description: The value that a missing label gets.
+                      type: string
+                  required:
+                  - key
+                  - value
+                  type: object
+                type: array
+              match:
+                description: "The namespaces in scope. All that are given must hold. Absent: every namespace."
+                properties:
+                  excludeNames:
+                    description: Names to leave out, with the same wildcards.
+                    items:
+                      type: string
+                    type: array
+                  names:
+                    description: "Names, with `*` and `?` as wildcards. Absent or empty: any name."
+                    items:
+                      type: string
+                    type: array
+                  selector:
+                    description: >-
+                      Labels that a namespace must have. Only exempt users may change them so that it
+                      no longer matches.
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must all hold.
+                        items:
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must all be present with these values.
+                        type: object
+                    type: object
+                type: object
+            type: object
+          status:
+            properties:
+              compliant:
+                description: How many of them carry every label with an accepted value.
+                format: int64
+                type: integer
+              conditions:
+                description: "`Ready` is true once every label that the policy may write is written. `Conflict` is true while another policy demands something else of a namespace."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              matched:
+                description: How many namespaces are in scope.
+                format: int64
+                type: integer
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              violating:
+                description: How many do not.
+                format: int64
+                type: integer
+              violations:
+                description: The first ten of those.
+                items:
+                  properties:
+                    message:
+                      type: string
+                    namespace:
+                      type: string
+                  required:
+                  - message
+                  - namespace
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: NamespaceLabelPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Conflict
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Conflict")].status
+    - name: Matched
+      type: integer
+      jsonPath: .status.matched
+    - name: Compliant
+      type: integer
+      jsonPath: .status.compliant
+    - name: Violating
+      type: integer
+      jsonPath: .status.violating
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
