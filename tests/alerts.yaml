@@ -13,6 +13,7 @@ tests:
       - {series: 'rootgraft_reconcile_errors_total{controller="trust"}', values: 0x10 1x110}
       - {series: 'rootgraft_admission_duration_seconds_bucket{webhook="pods",le="0.1"}', values: 0+100x120}
       - {series: 'rootgraft_admission_duration_seconds_bucket{webhook="pods",le="+Inf"}', values: 0+100x120}
+      - {series: 'rootgraft_admissions_total{webhook="pods",outcome="patched"}', values: 0+100x120}
       - {series: 'rootgraft_policy_ready{policy="p"}', values: 0x2 1x118}
       - {series: 'rootgraft_policy_expiry_timestamp_seconds{policy="p"}', values: 15552000x120}
       - {series: 'rootgraft_missed_pods{policy="p"}', values: 3x5 0x115}
@@ -38,6 +39,7 @@ tests:
       - {series: rootgraft_serving_expiry_timestamp_seconds, values: 518400x40}
       - {series: rootgraft_ca_bundle_targets_out_of_step, values: 1x40}
       - {series: 'rootgraft_reconcile_errors_total{controller="trust"}', values: 0+1x40}
+      - {series: 'rootgraft_admissions_total{webhook="pods",outcome="failed_open"}', values: 0+1x40}
       - {series: 'rootgraft_admission_duration_seconds_bucket{webhook="pods",le="1.6"}', values: 0+95x40}
       - {series: 'rootgraft_admission_duration_seconds_bucket{webhook="pods",le="6.5"}', values: 0+100x40}
       - {series: 'rootgraft_admission_duration_seconds_bucket{webhook="pods",le="+Inf"}', values: 0+100x40}
@@ -50,6 +52,7 @@ tests:
           - {labels: '{alertname="RootgraftCABundleOutOfStep"}', value: 1}
           - {labels: '{alertname="RootgraftReconcileErrors"}', value: 1}
           - {labels: '{alertname="RootgraftAdmissionSlow"}', value: 1}
+          - {labels: '{alertname="RootgraftAdmissionFailsOpen"}', value: 1}
 
   - name: each lasting fault of a policy raises its alert, across a change of leader
     interval: 1m

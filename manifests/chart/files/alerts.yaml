@@ -32,6 +32,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: More than 1% of the reviews of {{ $labels.webhook }} take over a second.
+      - alert: RootgraftAdmissionFailsOpen
+        expr: sum by (webhook) (rate(rootgraft_admissions_total{outcome="failed_open"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods keep being admitted without trust, because rootgraft cannot handle them. Their warnings say why.
       - alert: RootgraftReconcileErrors
         expr: sum by (controller) (rate(rootgraft_reconcile_errors_total[10m])) > 0
         for: 20m
