@@ -4,6 +4,8 @@
 #![cfg_attr(not(feature = "server"), allow(dead_code))]
 
 #[cfg(feature = "server")]
+mod admission;
+#[cfg(feature = "server")]
 mod api;
 #[cfg(feature = "server")]
 mod app;
@@ -16,6 +18,10 @@ mod contract;
 mod metrics;
 #[cfg(feature = "server")]
 mod pki;
+#[cfg(feature = "server")]
+mod pod;
+#[cfg(feature = "server")]
+mod policy;
 #[cfg(feature = "server")]
 mod server;
 mod trust;

@@ -2,35 +2,107 @@
 
 use std::sync::Arc;
 
+use clap::builder::NonEmptyStringValueParser;
+
+use crate::admission::pod::Options;
+use crate::cluster::caches::Caches;
+use crate::cluster::{namespace_labels, trust};
 use crate::metrics::Metrics;
+use crate::pod::skip::MESH_CONTAINERS;
+use crate::policy::Installation;
+use crate::server::routes::{Webhooks, router};
 
 #[derive(clap::Args, Clone)]
 #[group(id = "policies")]
 pub struct Args {
     /// The image that holds /rootgraft-init, normally the server's own
-    #[arg(long, env = "ROOTGRAFT_INIT_IMAGE", value_name = "IMAGE")]
+    #[arg(long, env = "ROOTGRAFT_INIT_IMAGE", value_name = "IMAGE", value_parser = image)]
     init_image: String,
+    /// The pull policy for that image [default: Kubernetes' own]
+    #[arg(long, env = "ROOTGRAFT_INIT_PULL_POLICY", value_name = "POLICY", value_parser = ["Always", "IfNotPresent", "Never"])]
+    init_pull_policy: Option<String>,
+    /// A pull secret for that image, added to each injected pod. It must exist in the pod's namespace
+    #[arg(long, env = "ROOTGRAFT_INIT_PULL_SECRET", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    init_pull_secret: Option<String>,
+    /// Namespaces that are never labelled, published to or injected. Our own always is one
+    #[arg(
+        long,
+        env = "ROOTGRAFT_EXCLUDED_NAMESPACES",
+        value_name = "NAMES",
+        value_delimiter = ',',
+        default_value = "kube-system"
+    )]
+    excluded_namespaces: Vec<String>,
+    /// Containers that are never injected, by name
+    #[arg(long, env = "ROOTGRAFT_SKIP_CONTAINERS", value_name = "NAMES", value_delimiter = ',', default_value = MESH_CONTAINERS)]
+    skip_containers: Vec<String>,
+    /// Where policies may read Secrets
+    #[arg(long, env = "ROOTGRAFT_SECRET_ACCESS", value_name = "SCOPE", default_value = "all")]
+    secret_access: SecretAccess,
+    /// Whether `onChange: Rollout` may restart workloads
+    #[arg(long, env = "ROOTGRAFT_ROLLOUTS", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    rollouts: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum SecretAccess {
+    All,
+    OwnNamespace,
+}
+
+/// The API server refuses a pod whose image is blank or padded, so such a value would stop every pod.
+pub fn image(text: &str) -> Result<String, &'static str> {
+    let is_valid = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._/:@[]".contains(c));
+    if is_valid { Ok(text.into()) } else { Err("expected an image reference, such as registry.example/rootgraft:1.0") }
 }
 
 #[derive(Clone)]
-pub struct Policies;
+pub struct Policies {
+    caches: Arc<Caches>,
+    injection: Options,
+}
 
 impl Policies {
-    pub fn new(_client: kube::Client, _namespace: &str, _args: Args, _metrics: Arc<Metrics>) -> Self {
-        Self
+    pub fn new(client: kube::Client, namespace: &str, args: Args, metrics: Arc<Metrics>) -> Self {
+        let trimmed = |names: &[String]| names.iter().map(|name| name.trim().to_owned()).collect::<Vec<_>>();
+        let installation = Installation {
+            namespace: namespace.into(),
+            excluded_namespaces: trimmed(&args.excluded_namespaces),
+            skip_containers: trimmed(&args.skip_containers),
+            reads_all_secrets: args.secret_access == SecretAccess::All,
+            rollouts: args.rollouts,
+        };
+        let injection = Options {
+            init_image: args.init_image,
+            pull_policy: args.init_pull_policy,
+            pull_secret: args.init_pull_secret,
+            skip_containers: installation.skip_containers.clone(),
+        };
+        Self { caches: Arc::new(Caches::new(client, installation, metrics)), injection }
     }
 
     pub fn router(&self) -> axum::Router {
-        axum::Router::new()
+        router(Webhooks {
+            cluster: self.caches.clone(),
+            injection: self.injection.clone(),
+            metrics: self.caches.metrics.clone(),
+        })
     }
 
+    /// Keeps the caches current, for ever.
     pub async fn watch(&self) {
-        std::future::pending().await
+        Box::pin(self.caches.watch()).await;
     }
 
-    pub async fn synced(&self) {}
+    pub async fn synced(&self) {
+        self.caches.listed().await;
+    }
 
+    /// Runs the controllers, for ever.
     pub async fn lead(&self) {
-        std::future::pending().await
+        tokio::select! {
+            () = Box::pin(trust::run(&self.caches)) => {}
+            () = Box::pin(namespace_labels::run(&self.caches)) => {}
+        }
     }
 }

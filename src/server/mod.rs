@@ -6,4 +6,5 @@ mod connections;
 pub mod limits;
 pub mod listener;
 mod nesting;
+pub mod routes;
 pub mod tls;

@@ -46,12 +46,12 @@ pub fn to_v1alpha1(v1: &Object, carried: &Object) -> Object {
     for (list, field) in KINDS {
         let mut earlier: Vec<_> = entries(carried.get(list)).iter().map(|old| (reference(old), old)).collect();
         let references = entries(v1.get("sources")).iter().filter_map(|source| only_field(source, field));
-        let projections = references.map(|wanted| match earlier.iter().position(|(old, _)| old == wanted) {
-            Some(unchanged) => earlier.remove(unchanged).1.clone(),
-            None => {
-                let same_object = |old: &Value| ["name", "signerName"].iter().all(|key| old[key] == wanted[key]);
-                projection(wanted, earlier.iter().map(|(_, old)| *old).find(|old| same_object(old)))
+        let projections = references.map(|wanted| {
+            if let Some(unchanged) = earlier.iter().position(|(old, _)| old == wanted) {
+                return earlier.remove(unchanged).1.clone();
             }
+            let same_object = |old: &Value| ["name", "signerName"].iter().all(|key| old[key] == wanted[key]);
+            projection(wanted, earlier.iter().map(|(_, old)| *old).find(|old| same_object(old)))
         });
         set_list(&mut spec, list, projections.collect(), carried);
     }

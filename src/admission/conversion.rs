@@ -1,0 +1,122 @@
+//! ConversionReview. One review can carry a whole list, so the reply is made piece by piece as it is sent.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, json};
+
+use crate::api::conversion::{Version, convert};
+
+const PIECE: usize = 64 << 10;
+
+#[derive(Deserialize)]
+struct Review<'a> {
+    #[serde(borrow)]
+    request: Request<'a>,
+}
+
+#[derive(Deserialize)]
+struct Request<'a> {
+    uid: String,
+    #[serde(rename = "desiredAPIVersion")]
+    desired_api_version: String,
+    #[serde(borrow)]
+    objects: Option<Vec<&'a RawValue>>,
+}
+
+/// The pieces of a reply, in order.
+pub struct Reply {
+    body: Bytes,
+    objects: std::vec::IntoIter<Range<usize>>,
+    to: Version,
+    /// Text that goes before the next object. `None` once the reply is complete.
+    lead_in: Option<Vec<u8>>,
+}
+
+impl Reply {
+    /// Fails for a body that is no review.
+    pub fn to(body: Bytes) -> serde_json::Result<Self> {
+        let Review { request } = serde_json::from_slice(&body)?;
+        let objects = request.objects.unwrap_or_default();
+        let to = match Version::parse(&request.desired_api_version) {
+            None => Err(format!("there is no version {:?}", request.desired_api_version)),
+            Some(_) if objects.iter().any(|object| !object.get().starts_with('{')) => {
+                Err("an entry is not an object".into())
+            }
+            Some(to) => Ok(to),
+        };
+        let result = to
+            .as_ref()
+            .map_or_else(|cause| json!({"status": "Failure", "message": cause}), |_| json!({"status": "Success"}));
+        let head = format!(
+            r#"{{"apiVersion":"apiextensions.k8s.io/v1","kind":"ConversionReview","response":{{"uid":{},"result":{result},"convertedObjects":["#,
+            json!(request.uid)
+        );
+        let range = |object: &RawValue| {
+            let start = object.get().as_ptr().addr() - body.as_ptr().addr();
+            start..start + object.get().len()
+        };
+        let objects: Vec<_> = objects.into_iter().filter(|_| to.is_ok()).map(range).collect();
+        Ok(Self { objects: objects.into_iter(), to: to.unwrap_or(Version::V1), lead_in: Some(head.into()), body })
+    }
+}
+
+impl Iterator for Reply {
+    type Item = serde_json::Result<Vec<u8>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let mut piece = self.lead_in.take()?;
+        piece.reserve(PIECE * 2);
+        while let Some(range) = self.objects.next() {
+            let written = serde_json::from_slice::<Map<_, _>>(&self.body[range]).and_then(|mut object| {
+                convert(&mut object, self.to);
+                serde_json::to_writer(&mut piece, &object)
+            });
+            if let Err(error) = written {
+                return Some(Err(error));
+            }
+            if self.objects.len() > 0 {
+                piece.push(b',');
+                if piece.len() >= PIECE {
+                    self.lead_in = Some(Vec::new());
+                    return Some(Ok(piece));
+                }
+            }
+        }
+        piece.extend(b"]}}");
+        Some(Ok(piece))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    fn response(version: &str, objects: &Value) -> Value {
+        let body = json!({"request": {"uid": "u", "desiredAPIVersion": version, "objects": objects}}).to_string();
+        let reply: Vec<u8> = Reply::to(body.into()).unwrap().flat_map(Result::unwrap).collect();
+        serde_json::from_slice::<Value>(&reply).unwrap()["response"].take()
+    }
+
+    #[test]
+    fn lists_of_any_length_come_back_whole_and_in_order() {
+        for length in [0, 1, 100] {
+            let list = |version: &str| -> Value {
+                (0..length).map(|n| json!({"apiVersion": version, "n": n, "x": "x".repeat(5000)})).collect()
+            };
+            let expected =
+                json!({"uid": "u", "result": {"status": "Success"}, "convertedObjects": list("rootgraft.dev/v1")});
+            assert_eq!(response("rootgraft.dev/v1", &list("rootgraft.dev/v1alpha1")), expected);
+        }
+    }
+
+    #[test]
+    fn an_unknown_version_or_entry_is_a_failure_that_says_so() {
+        assert_eq!(response("x/v2", &json!([{}]))["result"]["message"], "there is no version \"x/v2\"");
+        assert_eq!(response("rootgraft.dev/v1", &json!([1]))["result"]["status"], "Failure");
+    }
+}

@@ -1,0 +1,113 @@
+//! Which parts of a pod are ours. They are known by their structure: users may pick our names, and a debug copy loses
+//! annotations and perhaps init containers.
+
+use std::collections::BTreeSet;
+
+use super::view::{Container, Mount, Pod, VariableSource, Volume};
+use crate::contract;
+use crate::policy::trust::names;
+
+/// `config map=digest` for each bundle at admission, joined by commas. The digest is empty if the pod had to wait.
+pub const BUNDLES: &str = "rootgraft.dev/bundles";
+/// The digest of the settings.
+pub const SETTINGS: &str = "rootgraft.dev/settings";
+/// The image as it was configured. A later webhook may point the container at a mirror.
+pub const INIT_IMAGE: &str = "rootgraft.dev/init-image";
+
+pub const INSTALLER_PROGRAM: &str = "/rootgraft-init";
+pub const INSTALLER: &str = "rootgraft-install";
+pub const BIN_VOLUME: &str = "rootgraft-bin";
+pub const ROOTS_VOLUME: &str = "rootgraft-roots";
+/// Starts the name of a store's volume, and of the container that fills it.
+pub const STORE: &str = "rootgraft-store-";
+
+pub fn is_helper(container: &Container) -> bool {
+    let program = container.command.first().map(String::as_str);
+    (container.name.starts_with(INSTALLER) && program == Some(INSTALLER_PROGRAM))
+        || (container.name.starts_with(STORE) && program == Some(contract::HELPER))
+}
+
+/// The name of our ConfigMap of variables, if this entry of `envFrom` refers to one.
+pub fn variables_config_map(source: &VariableSource) -> Option<&str> {
+    source
+        .config_map_ref
+        .as_ref()
+        .map(|reference| reference.name.as_str())
+        .filter(|name| name.starts_with(names::VARIABLES))
+}
+
+fn is_store_path(path: &str) -> bool {
+    path == contract::OWN_MOUNT || contract::SYSTEM_MOUNTS.contains(&path) || contract::ANCHOR_MOUNTS.contains(&path)
+}
+
+pub struct Injected<'a> {
+    pod: &'a Pod,
+    volumes: BTreeSet<&'a str>,
+}
+
+impl<'a> Injected<'a> {
+    pub fn find(pod: &'a Pod) -> Self {
+        let mut volumes = BTreeSet::new();
+        let candidates = || pod.spec.volumes.iter().filter(|volume| volume.name.starts_with("rootgraft-"));
+        let mounts = |volume: &'a Volume, helpers: bool| {
+            let containers = pod.all_containers().filter(move |container| is_helper(container) == helpers);
+            containers.flat_map(|container| container.volume_mounts.iter()).filter(|mount| mount.name == volume.name)
+        };
+        for volume in candidates() {
+            let is_store = volume.name.starts_with(STORE)
+                && volume.empty_dir.is_some()
+                && mounts(volume, false).next().is_some()
+                && mounts(volume, false).all(|mount| is_store_path(&mount.mount_path));
+            if is_store || mounts(volume, true).next().is_some() {
+                volumes.insert(volume.name.as_str());
+            }
+        }
+        // What is left when the helpers were dropped from a copy. Another of the user's volumes would be mounted.
+        if !volumes.is_empty() && !pod.spec.init_containers.iter().any(is_helper) {
+            let orphans = candidates().filter(|volume| {
+                let is_bin = volume.name.starts_with(BIN_VOLUME) && volume.empty_dir.is_some();
+                let is_roots = volume.name.starts_with(ROOTS_VOLUME) && volume.projected.is_some();
+                (is_bin || is_roots) && mounts(volume, false).next().is_none()
+            });
+            volumes.extend(orphans.map(|volume| volume.name.as_str()));
+        }
+        Self { pod, volumes }
+    }
+
+    pub fn has_volume(&self, name: &str) -> bool {
+        self.volumes.contains(name)
+    }
+
+    pub fn has_mount(&self, mount: &Mount) -> bool {
+        self.has_volume(&mount.name) && is_store_path(&mount.mount_path)
+    }
+
+    /// The volume of the store that a container mounts.
+    pub fn store_of(&self, container: &'a Container) -> Option<&'a str> {
+        container.volume_mounts.iter().find(|mount| self.has_mount(mount)).map(|mount| mount.name.as_str())
+    }
+
+    pub fn installer(&self) -> Option<&'a Container> {
+        self.pod
+            .spec
+            .init_containers
+            .iter()
+            .find(|container| is_helper(container) && container.name.starts_with(INSTALLER))
+    }
+
+    /// The names of the ConfigMaps that hold the pod's roots.
+    pub fn bundles(&self) -> impl Iterator<Item = &'a str> {
+        self.pod
+            .spec
+            .volumes
+            .iter()
+            .filter(|volume| self.has_volume(&volume.name))
+            .flat_map(Volume::projected_config_maps)
+    }
+
+    /// The digest that a bundle had at admission, if it had one.
+    pub fn admitted_digest(&self, config_map: &str) -> Option<&'a str> {
+        let mut entries = self.pod.annotation(BUNDLES)?.split(',').filter_map(|entry| entry.split_once('='));
+        entries.find(|(name, digest)| *name == config_map && !digest.is_empty()).map(|(_, digest)| digest)
+    }
+}

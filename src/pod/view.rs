@@ -1,0 +1,260 @@
+//! The fields of a pod that injection reads. A view is never written back, so fields that it lacks stay untouched.
+
+use std::ops::Deref;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::api::selector::Labels;
+
+/// A list that remembers whether it was there at all: a patch cannot append to one that is absent or null.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(transparent)]
+pub struct List<T>(Option<Vec<T>>);
+
+impl<T> List<T> {
+    pub fn is_absent(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T> Deref for List<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        self.0.as_deref().unwrap_or_default()
+    }
+}
+
+/// An object whose fields do not matter.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Present {}
+
+#[derive(Debug, Deserialize)]
+pub struct Pod {
+    pub metadata: Option<Metadata>,
+    pub spec: Spec,
+}
+
+#[derive(Debug, Default, Deserialize)]
+pub struct Metadata {
+    pub labels: Option<Labels>,
+    pub annotations: Option<Labels>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    pub init_containers: List<Container>,
+    pub containers: List<Container>,
+    pub ephemeral_containers: List<Container>,
+    pub volumes: List<Volume>,
+    pub image_pull_secrets: List<Named>,
+    pub security_context: Option<Security>,
+    pub priority_class_name: Option<String>,
+    pub os: Option<Named>,
+    pub node_selector: Option<Labels>,
+    pub affinity: Option<Affinity>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    pub name: String,
+    pub image: Option<String>,
+    pub image_pull_policy: Option<String>,
+    pub command: List<String>,
+    pub working_dir: Option<String>,
+    pub env: List<Variable>,
+    pub env_from: List<VariableSource>,
+    pub volume_mounts: List<Mount>,
+    pub volume_devices: List<Device>,
+    pub resources: Option<Resources>,
+    pub security_context: Option<Security>,
+    pub target_container_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Named {
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Variable {
+    pub name: String,
+    pub value: Option<String>,
+    pub value_from: Option<ValueFrom>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ValueFrom {
+    pub config_map_key_ref: Option<KeyReference>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct KeyReference {
+    pub name: String,
+    pub key: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VariableSource {
+    pub prefix: Option<String>,
+    pub config_map_ref: Option<Named>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Mount {
+    pub name: String,
+    pub mount_path: String,
+    pub read_only: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Device {
+    pub device_path: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Volume {
+    pub name: String,
+    pub empty_dir: Option<Present>,
+    pub projected: Option<Projected>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Projected {
+    pub sources: List<Projection>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Projection {
+    pub config_map: Option<Named>,
+}
+
+/// Only what quota, LimitRange and the QoS class look at. Devices and claims are not copied to helpers.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub struct Resources {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limits: Option<Amounts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requests: Option<Amounts>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Amounts {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ephemeral_storage: Option<Value>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Security {
+    pub run_as_user: Option<i64>,
+    pub run_as_group: Option<i64>,
+    pub run_as_non_root: Option<bool>,
+    pub seccomp_profile: Option<Present>,
+    pub se_linux_options: Option<SeLinux>,
+    pub windows_options: Option<WindowsOptions>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct SeLinux {
+    pub level: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WindowsOptions {
+    pub host_process: Option<bool>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Affinity {
+    pub node_affinity: Option<NodeAffinity>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct NodeAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    pub required: Option<NodeSelector>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeSelector {
+    pub node_selector_terms: List<NodeTerm>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeTerm {
+    pub match_expressions: List<NodeRequirement>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct NodeRequirement {
+    pub key: String,
+    pub operator: String,
+    pub values: List<String>,
+}
+
+static NO_LABELS: Labels = Labels::new();
+
+impl Pod {
+    pub fn labels(&self) -> &Labels {
+        self.metadata.as_ref().and_then(|metadata| metadata.labels.as_ref()).unwrap_or(&NO_LABELS)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.as_ref()?.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub fn all_containers(&self) -> impl Iterator<Item = &Container> {
+        self.spec.init_containers.iter().chain(&*self.spec.containers).chain(&*self.spec.ephemeral_containers)
+    }
+
+    /// The UID that the manifest gives a container. Without one, its image decides.
+    pub fn user_of(&self, container: &Container) -> Option<i64> {
+        [&container.security_context, &self.spec.security_context]
+            .into_iter()
+            .flatten()
+            .find_map(|context| context.run_as_user)
+    }
+}
+
+impl Container {
+    pub fn image(&self) -> &str {
+        self.image.as_deref().unwrap_or_default()
+    }
+}
+
+impl Volume {
+    pub fn projected_config_maps(&self) -> impl Iterator<Item = &str> {
+        let sources = self.projected.iter().flat_map(|projected| projected.sources.iter());
+        sources.filter_map(|source| Some(source.config_map.as_ref()?.name.as_str()))
+    }
+}
