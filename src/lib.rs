@@ -14,6 +14,7 @@ mod cli;
 #[cfg(feature = "server")]
 mod cluster;
 mod contract;
+mod init;
 #[cfg(feature = "server")]
 mod metrics;
 #[cfg(feature = "server")]
@@ -28,3 +29,4 @@ mod trust;
 
 #[cfg(feature = "server")]
 pub use cli::run as run_cli;
+pub use init::run_init;

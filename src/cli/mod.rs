@@ -1,6 +1,7 @@
 //! The command line: arguments, then one file for each subcommand.
 
 mod generate;
+mod inspect;
 mod serve;
 
 use std::io::{ErrorKind, Write};
@@ -20,6 +21,8 @@ struct Cli {
 enum Command {
     /// Run the webhook server and its controllers
     Serve(Box<serve::Args>),
+    /// Show the certificates in CA files and what is wrong with them, or clean them into one bundle
+    Inspect(inspect::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the files that are generated from the source
@@ -32,6 +35,7 @@ enum Command {
 pub fn run() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(args) => serve::run(*args),
+        Command::Inspect(args) => inspect::run(&args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "rootgraft", &mut script);

@@ -55,6 +55,11 @@ impl Certificate {
         self.fact(|outline| outline.not_after)
     }
 
+    /// Whether this can sign for others. Roots from before extensions existed count.
+    pub fn is_ca(&self) -> bool {
+        self.fact(Outline::is_ca)
+    }
+
     /// Why Java would refuse a truststore that held this certificate.
     pub fn java_objection(&self) -> Option<&'static str> {
         self.fact(Outline::java_objection)
@@ -143,6 +148,13 @@ impl<'a> Outline<'a> {
         self.extensions.iter().find(|extension| extension.id == id)
     }
 
+    fn is_ca(&self) -> bool {
+        match self.extension(BASIC_CONSTRAINTS).and_then(Extension::value) {
+            Some(ParsedExtension::BasicConstraints(constraints)) => constraints.ca,
+            _ => self.extensions.is_empty() && self.issuer == self.subject,
+        }
+    }
+
     fn validity_warning(&self, now: i64) -> Option<String> {
         if self.not_after < now {
             Some(format!("expired on {}", date(self.not_after)))
@@ -158,8 +170,7 @@ impl<'a> Outline<'a> {
     fn role_warning(&self) -> Option<&'static str> {
         let constraints = self.extension(BASIC_CONSTRAINTS);
         let usage = self.extension(KEY_USAGE).and_then(Extension::value);
-        let is_ca =
-            matches!(constraints.and_then(Extension::value), Some(ParsedExtension::BasicConstraints(c)) if c.ca);
+        let is_ca = self.is_ca();
         let self_issued = self.issuer == self.subject;
         Some(if self.extensions.is_empty() && self_issued {
             "has no extensions to mark it as a CA, which Python 3.13 and other strict clients refuse"

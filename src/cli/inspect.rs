@@ -1,0 +1,157 @@
+//! `rootgraft inspect`: shows what a policy would make of some CA files, with the reader that policies use.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::trust::{self, Bundle, Certificate, MAX_BYTES, printable};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// CA files in any format, folders of them, or - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// What to print
+    #[arg(short, long, value_enum, default_value_t = Output::Table)]
+    output: Output,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Output {
+    /// A row for each certificate
+    Table,
+    /// An entry for each file, with its certificates or its error
+    Json,
+    /// One clean bundle of them all
+    Pem,
+}
+
+#[derive(Default, Serialize)]
+struct FileReport {
+    file: String,
+    certificates: Vec<CertificateReport>,
+    warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+    #[serde(skip)]
+    bundle: Bundle,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct CertificateReport {
+    subject: String,
+    not_after: Timestamp,
+    fingerprint: String,
+    warnings: Vec<String>,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let mut reports: Vec<_> = args.files.iter().flat_map(|path| files_at(path)).map(|path| read(&path)).collect();
+    let mut all = Bundle::default();
+    for report in &reports {
+        all.merge(report.bundle.clone());
+    }
+    let now = Timestamp::now().as_second();
+    for report in &mut reports {
+        report.certificates = report.bundle.iter().map(|certificate| describe(certificate, &all, now)).collect();
+        report.certificates.sort_by(|a, b| a.subject.cmp(&b.subject));
+    }
+    super::print(&match args.output {
+        Output::Table => table(&reports),
+        Output::Json => serde_json::to_string_pretty(&reports)? + "\n",
+        Output::Pem => all.to_pem(),
+    })?;
+    for report in &reports {
+        complain(report, args.output);
+    }
+    Ok(if reports.iter().any(|report| report.error.is_some()) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// A folder stands for the files in it, less hidden ones such as the `..data` of a mounted ConfigMap.
+fn files_at(path: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(path).into_iter().flatten().flatten();
+    let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut files: Vec<_> = visible.map(|entry| entry.path()).filter(|path| path.is_file()).collect();
+    files.sort();
+    if files.is_empty() { vec![path.into()] } else { files }
+}
+
+fn read(path: &Path) -> FileReport {
+    let mut report = FileReport { file: path.display().to_string(), ..FileReport::default() };
+    match content(path).map(|content| (trust::read(&content), content)) {
+        Ok((Ok(reading), _)) => (report.bundle, report.warnings) = (reading.bundle, reading.warnings),
+        Ok((Err(error), content)) => {
+            report.error = Some(error.to_string());
+            // What a refused file distrusts still stays out of the others' bundle.
+            report.bundle = trust::read_store(&content).0;
+        }
+        Err(error) if error.kind() == io::ErrorKind::IsADirectory => report.error = Some("holds no files".into()),
+        Err(error) => report.error = Some(format!("cannot be read: {error}")),
+    }
+    report
+}
+
+/// Stops one byte past the limit, so that an endless file is refused like any other that is too large.
+fn content(path: &Path) -> io::Result<Vec<u8>> {
+    let source: Box<dyn Read> =
+        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut content = Vec::new();
+    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut content)?;
+    Ok(content)
+}
+
+fn describe(certificate: &Certificate, all: &Bundle, now: i64) -> CertificateReport {
+    let mut warnings = certificate.warnings(now);
+    if !all.contains(certificate) {
+        warnings.push("another of these files distrusts it, so it stays out of the bundle".into());
+    }
+    CertificateReport {
+        subject: certificate.subject(),
+        // The customary "never", the last second of 9999, is a day past what a Timestamp holds.
+        not_after: Timestamp::from_second(certificate.not_after()).unwrap_or(Timestamp::MAX),
+        fingerprint: certificate.fingerprint(),
+        warnings,
+    }
+}
+
+fn table(reports: &[FileReport]) -> String {
+    let row = |file: &str, certificate: &CertificateReport| {
+        let CertificateReport { subject, not_after, fingerprint, warnings } = certificate;
+        [printable(file), subject.clone(), trust::date(not_after.as_second()), fingerprint.clone(), warnings.join("; ")]
+    };
+    let mut rows = vec![["FILE", "SUBJECT", "EXPIRES", "SHA-256", "WARNINGS"].map(String::from)];
+    rows.extend(reports.iter().flat_map(|report| report.certificates.iter().map(|found| row(&report.file, found))));
+    if rows.len() == 1 {
+        return String::new();
+    }
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
+    let widths: [usize; 5] = std::array::from_fn(width);
+    let line = |row: &[String; 5]| {
+        let cells =
+            row.iter().zip(widths).map(|(cell, width)| cell.clone() + &" ".repeat(width - cell.chars().count()));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+/// Errors always go to standard error, and so do the warnings that the output has no place for.
+fn complain(report: &FileReport, output: Output) {
+    let file = printable(&report.file);
+    if !matches!(output, Output::Json) {
+        report.warnings.iter().for_each(|warning| eprintln!("warning: {file} {warning}"));
+    }
+    for certificate in report.certificates.iter().filter(|_| matches!(output, Output::Pem)) {
+        certificate
+            .warnings
+            .iter()
+            .for_each(|warning| eprintln!("warning: {file}: {}: {warning}", certificate.subject));
+    }
+    if let Some(error) = &report.error {
+        eprintln!("error: {file} {error}");
+    }
+}

@@ -1,0 +1,68 @@
+//! The helper's command line. The injector writes it, so there is no need for a parser that would double the binary.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::Error;
+use crate::contract::{DROP_IMAGE_CERTIFICATES, INSTALL, JAVA_OPTION, KEEP_TRUSTSTORE, MERGE, PUBLIC_ROOTS, ROOT};
+
+const USAGE: &str = "\
+Builds a pod's trust store. The rootgraft webhook adds it to pods as an init container.
+
+Usage: rootgraft-init install     copy this program to /.rootgraft/bin
+       rootgraft-init merge       merge the image's roots and /.rootgraft/roots/* into /.rootgraft/store
+
+  --drop-image-certificates       leave the image's own roots out
+  --public-roots=always|never     by default they are added only to an image that has no roots
+  --keep-truststore               do not point Java at the merged truststore
+  --java-option=OPTION            add an option to Java's argument file; may be repeated
+  --root=FOLDER                   work on an unpacked image instead of /";
+
+pub enum Command {
+    Print(String),
+    Install,
+    Merge(Merge),
+}
+
+#[derive(Default)]
+pub struct Merge {
+    pub drop_image_certificates: bool,
+    /// `None`: only if the image has no roots.
+    pub public_roots: Option<bool>,
+    pub keep_truststore: bool,
+    pub java_options: Vec<String>,
+}
+
+/// The root folder comes apart from the command, because a bad command is reported in a file under it.
+pub fn parse(arguments: impl Iterator<Item = OsString>) -> (PathBuf, Result<Command, Error>) {
+    let (roots, rest): (Vec<_>, Vec<_>) =
+        arguments.map(|argument| argument.to_string_lossy().into_owned()).partition(|text| text.starts_with(ROOT));
+    (roots.last().map_or("/", |root| &root[ROOT.len()..]).into(), command(&rest))
+}
+
+fn command(arguments: &[String]) -> Result<Command, Error> {
+    let given = |flags: [&str; 2]| arguments.iter().any(|argument| flags.contains(&argument.as_str()));
+    match arguments {
+        _ if given(["-h", "--help"]) => Ok(Command::Print(USAGE.into())),
+        _ if given(["-V", "--version"]) => Ok(Command::Print(format!("rootgraft-init {}", env!("CARGO_PKG_VERSION")))),
+        [name] if name == INSTALL => Ok(Command::Install),
+        [name, flags @ ..] if name == MERGE => merge(flags).map(Command::Merge),
+        _ => Err(Error::Usage(format!("expected `{INSTALL}` or `{MERGE} [FLAG]...`; see --help"))),
+    }
+}
+
+fn merge(flags: &[String]) -> Result<Merge, Error> {
+    let mut merge = Merge::default();
+    for flag in flags {
+        match (flag.as_str(), flag.strip_prefix(PUBLIC_ROOTS), flag.strip_prefix(JAVA_OPTION)) {
+            (DROP_IMAGE_CERTIFICATES, ..) => merge.drop_image_certificates = true,
+            (KEEP_TRUSTSTORE, ..) => merge.keep_truststore = true,
+            (_, Some(when @ ("always" | "never")), _) => merge.public_roots = Some(when == "always"),
+            (.., Some(option)) if option.starts_with('-') => merge.java_options.push(option.into()),
+            _ => {
+                return Err(Error::Usage(format!("unknown flag {flag}: is the helper's image older than the server?")));
+            }
+        }
+    }
+    Ok(merge)
+}

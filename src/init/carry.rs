@@ -1,0 +1,92 @@
+//! Carries over what the image keeps in the folders that the store is going to cover.
+//!
+//! One store covers them all, so their contents are laid over one another, each under its own names. A link from
+//! anywhere into a covered folder therefore still finds what it found before.
+
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use super::image::Image;
+use super::layout::OWN_FOLDERS;
+use super::tree::{Access, Content, Node, Tree};
+use crate::contract::SYSTEM_MOUNTS;
+
+const MAX_DEPTH: usize = 16;
+
+pub struct Carried {
+    pub tree: Tree,
+    /// Where the mounts land, since a mount on a link lands on its target.
+    pub covered: Vec<PathBuf>,
+}
+
+pub fn covered_folders(image: &Image) -> Carried {
+    let mut carried = Carried { tree: Tree::default(), covered: image.distinct(SYSTEM_MOUNTS) };
+    for folder in &carried.covered {
+        carry_folder(image, folder, Path::new(""), &mut carried.tree);
+    }
+    carried
+}
+
+fn carry_folder(image: &Image, folder: &Path, into: &Path, tree: &mut Tree) {
+    let names = match into.components().count() {
+        ..MAX_DEPTH => image.list(folder),
+        _ => Err(io::Error::other(format!("more than {MAX_DEPTH} folders deep"))),
+    };
+    let lost = |path: &Path, cause| image.warn_of(path, Some(format_args!("not carried over: {cause}")));
+    for name in names.map_err(|cause| lost(folder, cause)).unwrap_or_default() {
+        let origin = folder.join(&name);
+        if let Err(cause) = carry_entry(image, &origin, into.join(&name), tree) {
+            lost(&origin, cause);
+        }
+    }
+}
+
+fn carry_entry(image: &Image, origin: &Path, path: PathBuf, tree: &mut Tree) -> io::Result<()> {
+    let earlier = tree.get(&path);
+    let origin = match fs::read_link(image.locate(origin)) {
+        // We add to these, so they have to be real folders.
+        Ok(_) if OWN_FOLDERS.iter().any(|own| path == Path::new(own)) => match image.canonical(origin) {
+            Ok(target) if tree.origin(&path) != Some(&target) => target,
+            _ => return Ok(()),
+        },
+        Ok(target) => {
+            // Of two entries with one name, a link most likely leads to the other, and would now lead to itself.
+            if earlier.is_none() {
+                tree.carry(path.clone(), Content::Link(relocate(origin, &path, target)), origin.into());
+            }
+            return Ok(());
+        }
+        Err(_) => origin.into(),
+    };
+    let metadata = fs::symlink_metadata(image.locate(&origin))?;
+    let is_free = matches!(earlier, None | Some(Node { content: Content::Link(_), .. }));
+    if metadata.is_dir() && (is_free || tree.is_folder(&path)) {
+        if is_free {
+            tree.carry(path.clone(), Content::Folder(Some(access(&metadata))), origin.clone());
+        }
+        carry_folder(image, &origin, &path, tree);
+    } else if !metadata.is_file() && !metadata.is_dir() {
+        return Err(io::Error::other("not a file, a folder or a link"));
+    } else if is_free {
+        tree.carry(path, Content::Copy(access(&metadata)), origin);
+    } else if !path.ends_with("README") {
+        return Err(io::Error::other("another covered folder has a file of that name"));
+    }
+    Ok(())
+}
+
+fn access(metadata: &Metadata) -> Access {
+    Access { mode: metadata.mode() & 0o777, user: metadata.uid(), group: metadata.gid() }
+}
+
+/// A link that climbs out of its covered folder becomes absolute, because the store is mounted at several depths.
+fn relocate(origin: &Path, path: &Path, target: PathBuf) -> PathBuf {
+    let parts = target.components().filter(|part| *part != Component::CurDir);
+    let climbs = parts.clone().take_while(|part| *part == Component::ParentDir).count();
+    if climbs < path.components().count() {
+        return target;
+    }
+    origin.ancestors().nth(climbs + 1).unwrap_or(Path::new("/")).join(parts.skip(climbs).collect::<PathBuf>())
+}
