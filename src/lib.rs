@@ -15,6 +15,10 @@ mod cli;
 mod cluster;
 mod contract;
 mod init;
+#[cfg(fuzzing)]
+pub mod invariants;
+#[cfg(all(test, not(fuzzing)))]
+mod invariants;
 #[cfg(feature = "server")]
 mod metrics;
 #[cfg(feature = "server")]
