@@ -58,6 +58,11 @@ impl Bundle {
         self.active.contains(ca) || self.retiring.iter().any(|(known, end)| known == ca && *end >= until)
     }
 
+    /// Whether so many CAs have retired after this one that a few more would push it out.
+    pub(super) fn crowds_out(&self, ca: &Certificate) -> bool {
+        self.retiring.iter().skip(MAX_RETIRING / 2).any(|(known, _)| known == ca)
+    }
+
     /// Makes the CA stay at least until then, or until it expires.
     pub(super) fn keep(&mut self, ca: &Certificate, until: Timestamp) {
         let until = next_second(until).min(ca.not_after);

@@ -134,8 +134,9 @@ impl Replica {
     pub(super) fn keep_served_ca(&self, cas: &mut Bundle, now: Timestamp) {
         let Some(leaf) = self.served.as_ref().filter(|leaf| self.trusted && leaf.path.expiry > now) else { return };
         let validity = self.settings.cert_validity;
-        if !cas.holds(&leaf.path.anchor, leaf.path.expiry.min(now + validity / 2)) {
-            cas.keep(&leaf.path.anchor, now + validity);
+        let ca = &leaf.path.anchor;
+ if !cas.holds(ca, leaf.path.expiry.min(now + validity / 2)) || cas.crowds_out(ca) {
+            cas.keep(ca, now + validity);
         }
     }
 

@@ -20,13 +20,14 @@ pub const NEXT_CA_KEY: &str = "next-ca.key";
 pub type Data = BTreeMap<String, Vec<u8>>;
 
 /// Each part is read on its own, so damage to one costs only that part.
+#[derive(Clone)]
 pub struct Stored {
     /// `None` when there is no Secret.
     pub(super) data: Option<Data>,
     pub(super) cas: Bundle,
     pub(super) issuer: Option<Authority>,
     pub(super) next: Option<Authority>,
-    leaf: Result<Leaf, ChainError>,
+    pub(super) leaf: Result<Leaf, ChainError>,
 }
 
 impl Stored {
