@@ -135,7 +135,7 @@ impl Replica {
         let Some(leaf) = self.served.as_ref().filter(|leaf| self.trusted && leaf.path.expiry > now) else { return };
         let validity = self.settings.cert_validity;
         let ca = &leaf.path.anchor;
- if !cas.holds(ca, leaf.path.expiry.min(now + validity / 2)) || cas.crowds_out(ca) {
+        if !cas.holds(ca, leaf.path.expiry.min(now + validity / 2)) || cas.crowds_out(ca) {
             cas.keep(ca, now + validity);
         }
     }

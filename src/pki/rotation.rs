@@ -50,7 +50,7 @@ impl Replica {
             _ => {}
         }
         self.keep_served_ca(&mut cas, time);
-        cas.active.retain(|ca| ca.not_after > time);
+        cas.active.retain(|ca| ca.valid_at(time));
         cas.drop_retired(time);
         let changes = !matches!(action, Action::Amend) || cas != stored.cas;
         changes.then_some(Step { action, cas })

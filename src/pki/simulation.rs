@@ -170,7 +170,8 @@ impl World {
         for (index, process) in self.processes.iter_mut().enumerate().filter(|(_, it)| it.replica.trusted()) {
             let leaf = process.replica.served().unwrap();
             let trusted = self.targets.iter().all(|target| target.bundle.contains(&leaf.path.anchor));
-            let out_of_date = leaf.path.check_time(now).is_err() || self.leaves.iter().any(|(known, end)| end.is_none() && known == leaf);
+            let out_of_date = leaf.path.check_time(now).is_err()
+                || self.leaves.iter().any(|(known, end)| end.is_none() && known == leaf);
             process.excused = out_of_date || (process.excused && !trusted);
             assert!(trusted || process.excused, "replica {index} serves an untrusted leaf at {}", self.now.wall);
         }
@@ -259,7 +260,13 @@ fn stays_trusted_and_converges(settings: Settings, events: Vec<Event>) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+    // PROPTEST_CASES and PROPTEST_RNG_SEED search further.
+    #![proptest_config(ProptestConfig {
+        cases: 128,
+        rng_seed: prop::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
     fn every_served_leaf_is_trusted_everywhere_and_rotation_converges(

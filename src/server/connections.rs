@@ -40,7 +40,7 @@ impl Phase {
             Self::Handling => (60, Some("handler_time")),
             // The API server gives up an idle connection after 90 s. If we went first, a call could meet the close.
             Self::Idle => (120, None),
-            Self::Stalled => (30, Some("reply_time")),
+            Self::Stalled => (60, Some("reply_time")),
             Self::Closing => (3, None),
         };
         (Duration::from_secs(seconds), reason)
@@ -215,7 +215,7 @@ mod tests {
     #[test]
     fn an_idle_connection_outlasts_the_api_servers_pool_but_a_stalled_one_does_not() {
         let now = Instant::now() + Duration::from_mins(5);
-        let (mut table, connections) = table(&[(Phase::Idle, 100), (Phase::Idle, 121), (Phase::Stalled, 31)], now);
+        let (mut table, connections) = table(&[(Phase::Idle, 100), (Phase::Idle, 121), (Phase::Stalled, 61)], now);
         table.sweep(now, |reason| assert_eq!(reason, "reply_time"));
         assert_eq!(evicted(&connections), [false, true, true]);
     }

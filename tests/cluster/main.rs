@@ -5,4 +5,8 @@
 
 mod support;
 
+mod ca_bundles;
+mod external;
+mod limits;
 mod replicas;
+mod rotation;

@@ -1,12 +1,141 @@
-//! How replicas start and stop.
+//! How replicas start, share the Lease and stop.
 
-use crate::support::{ControlPlane, Server};
+use std::io::Write;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::load::without_failures;
+use crate::support::own_tls::TARGETS;
+use crate::support::{Ca, ControlPlane, ROOTGRAFT, Server, eventually, http};
+
+const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/rootgraft-system/leases/rootgraft";
+
+fn leads(server: &Server) -> bool {
+    server.metrics().contains("rootgraft_leader 1\n")
+}
+
+fn holder(cluster: &ControlPlane) -> Value {
+    cluster.get(LEASE)["spec"]["holderIdentity"].take()
+}
 
 #[test]
-fn a_replica_issues_its_certificate_and_stops_cleanly() {
+fn replicas_come_and_go_and_outlast_the_api_server() {
     let cluster = ControlPlane::start();
-    let mut server = Server::spawn(&cluster, &cluster.server_kubeconfig(), &[]);
+    let mut first = cluster.serve(&["--shutdown-delay", "6s", "--log-format", "json"]);
+    eventually("the first replica leads", || leads(&first));
+    // This kubeconfig trusts a certificate that is both the API server's own and marked as a CA.
+    let mut second = Server::spawn(&cluster, &cluster.kubeconfig(), &[]);
+    second.join_service();
+    assert!(!leads(&second));
+    without_failures(&cluster, std::slice::from_ref(&second), || a_replica_stops_in_order(&cluster, &mut first));
+    eventually("the second replica leads", || leads(&second));
+    cached_answers_go_on_without_the_api_server(&cluster, &second);
+    a_cold_start_needs_no_lease_and_no_secret(&cluster, second);
+}
+
+fn a_replica_stops_in_order(cluster: &ControlPlane, server: &mut Server) {
+    let (identity, bundle) = (holder(cluster), cluster.ca_bundle());
+    let review = http::namespace_review();
+    let _idle = server.handshake(&bundle).unwrap();
+    let mut in_flight = server.handshake(&bundle).unwrap();
+    server.signal("TERM");
+    eventually("it is unready", || server.readiness() == Err("shutting down\n".to_owned()));
+    assert_eq!(
+        http::post(&mut server.handshake(&bundle).unwrap(), "/validate/namespaces", &review).unwrap().status,
+        200
+    );
+
+    // This request begins within the delay and ends after it.
+    in_flight.write_all(http::post_head("/validate/namespaces", review.len()).as_bytes()).unwrap();
+    eventually("the port closes", || http::connect(server.port).is_err());
+    in_flight.write_all(&review).unwrap();
+    assert_eq!(http::read_reply(&mut in_flight).unwrap().status, 200);
+
+    assert!(server.wait().success());
+    assert_ne!(holder(cluster), identity);
+    let messages: Vec<Value> =
+        server.logs().lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["message"].take()).collect();
+    assert!(messages.ends_with(&["gave up the Lease".into(), "stopped".into()]), "{messages:?}");
+}
+
+fn cached_answers_go_on_without_the_api_server(cluster: &ControlPlane, server: &Server) {
+    let bundle = cluster.ca_bundle();
+    cluster.signal_api_server("STOP");
+    eventually("the replica stops leading", || !leads(server));
+    assert_eq!(server.readiness(), Ok(()));
+    assert_eq!(http::get(server.admin_port, "/healthz").unwrap().status, 200);
+    let reply = http::post(&mut server.handshake(&bundle).unwrap(), "/validate/namespaces", &http::namespace_review());
+    assert_eq!(reply.unwrap().json()["response"]["allowed"], true);
+    cluster.signal_api_server("CONT");
+    eventually("it leads again", || leads(server));
+    cluster.patch(TARGETS[0], &json!([{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}]));
+    eventually("it repairs again", || cluster.ca_bundle() == bundle);
+}
+
+fn a_cold_start_needs_no_lease_and_no_secret(cluster: &ControlPlane, last: Server) {
+    let old_version = "/apis/rootgraft.dev/v1alpha1/namespaces/default/trustpolicies";
+    let source = json!({"metadata": {"name": "ca"}, "data": {"ca.crt": Ca::new("corp").pem}});
+    cluster.create("/api/v1/namespaces/default/configmaps", &source);
+    let policy = json!({
+        "apiVersion": "rootgraft.dev/v1alpha1", "kind": "TrustPolicy",
+        "metadata": {"name": "old"}, "spec": {"configMaps": [{"name": "ca"}]},
+    });
+    cluster.create(old_version, &policy);
+    drop(last);
+    cluster.delete(&cluster.secret_path());
+
+    // A holder whose Lease keeps changing shows that serving does not wait for it, however slow the machine is.
+    let dead = holder(cluster);
+    let mut server = Server::spawn(cluster, &cluster.server_kubeconfig(), &[]);
+    let mut beat = 0;
+    eventually("the new replica is ready", || {
+        beat += 1;
+        cluster.patch(LEASE, &json!({"spec": {"leaseTransitions": beat}}));
+        server.readiness()
+    });
+    assert_eq!(holder(cluster), dead);
     server.join_service();
-    server.handshake(&cluster.ca_bundle()).unwrap();
-    server.stop();
+    let converted = eventually("the old version is served", || cluster.try_get(&format!("{old_version}/old")));
+    assert_eq!(converted["spec"]["configMaps"], policy["spec"]["configMaps"]);
+    eventually("it takes over from the dead holder", || leads(&server));
+}
+
+#[test]
+fn bad_settings_are_refused_by_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap().to_string();
+    std::fs::write(folder.path().join("ca.crt"), Ca::new("test").pem).unwrap();
+    let refusal = |insecure: bool, flags: &[&str]| {
+        let mut cluster = json!({"server": format!("https://{address}"), "insecure-skip-tls-verify": insecure});
+        cluster["certificate-authority"] = json!(folder.path().join("ca.crt"));
+        let kubeconfig = json!({
+            "current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+            "clusters": [{"name": "c", "cluster": cluster}],
+        });
+        std::fs::write(folder.path().join("config"), kubeconfig.to_string()).unwrap();
+        let mut command = Command::new(ROOTGRAFT);
+        command.env_clear().env("KUBECONFIG", folder.path().join("config")).env("ROOTGRAFT_LISTEN", &address);
+        let output = command.args(["serve", "--init-image", "x"]).args(flags).output().unwrap();
+        assert!(!output.status.success());
+        String::from_utf8(output.stderr).unwrap()
+    };
+    let cases: [(&[&str], &str); 7] = [
+        (&["--ca-validity", "60s"], "--ca-validity (60s) must be at least three times --trust-delay (30s)"),
+        (&["--cert-validity", "1s"], "'--cert-validity <TIME>': must be at least 3s"),
+        (&["--trust-delay", "30"], "'--trust-delay <TIME>': expected a time such as 20s"),
+        (&["--namespace", "Not/Valid"], "'--namespace <NAMESPACE>': a namespace is"),
+        (&["--admin-listen", "nowhere"], "'--admin-listen <ADDR>': expected HOST:PORT"),
+        (&["--certificates", "none"], "self-issued, external"),
+        (
+            &["--ca-validity", "60s", "--cert-validity", "20s", "--trust-delay", "2s"],
+            "(--listen): Address already in use",
+        ),
+    ];
+    for (flags, expected) in cases {
+        let message = refusal(false, flags);
+        assert!(message.contains(expected), "{message}");
+    }
+    assert!(refusal(true, &[]).contains("the kubeconfig sets insecure-skip-tls-verify"));
 }

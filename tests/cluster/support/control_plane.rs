@@ -149,6 +149,14 @@ impl ControlPlane {
         self.processes.folder.path()
     }
 
+    /// `STOP` makes it hang with its connections open, and `CONT` brings it back.
+    pub fn signal_api_server(&self, name: &str) {
+        super::signal(
+            fs::read_to_string(self.folder().join("kube-apiserver.pid")).unwrap().trim().parse().unwrap(),
+            name,
+        );
+    }
+
     /// The API server's.
     pub fn port(&self) -> u16 {
         self.processes.port

@@ -24,6 +24,19 @@ impl Reply {
     }
 }
 
+/// A review that `/validate/namespaces` allows.
+pub fn namespace_review() -> Vec<u8> {
+    let request = serde_json::json!({
+        "uid": "1", "name": "shop", "operation": "CREATE", "userInfo": {"username": "admin"},
+        "kind": {"group": "", "version": "v1", "kind": "Namespace"},
+        "resource": {"group": "", "version": "v1", "resource": "namespaces"},
+        "object": {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop"}},
+    });
+    serde_json::json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
+        .to_string()
+        .into()
+}
+
 pub fn connect(port: u16) -> io::Result<TcpStream> {
     let stream = TcpStream::connect(("127.0.0.1", port))?;
     stream.set_nodelay(true)?;

@@ -7,10 +7,13 @@
 //! eventually("the label is set", || cluster.get("/api/v1/namespaces/shop")["metadata"]["labels"]["a"] == "b");
 //! ```
 
+pub mod audit;
 mod balancer;
 mod ca;
 mod control_plane;
 pub mod http;
+pub mod load;
+pub mod own_tls;
 mod server;
 
 use std::net::{TcpListener, UdpSocket};
@@ -71,6 +74,10 @@ pub fn eventually<O: Outcome>(what: &str, mut check: impl FnMut() -> O) -> O::Va
         }
         std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(20), Duration::from_millis(300)));
     }
+}
+
+fn signal(pid: u32, name: &str) {
+    assert!(std::process::Command::new("sh").arg("-c").arg(format!("kill -{name} {pid}")).status().unwrap().success());
 }
 
 /// The first of some free TCP ports in a row, below the range that the kernel hands out to clients.

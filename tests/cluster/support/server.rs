@@ -38,8 +38,7 @@ impl Server {
             .stderr(File::create(&log).unwrap())
             .spawn()
             .unwrap();
-        let (dns_name, endpoints) =
-            (format!("rootgraft.{}.svc", cluster.namespace), cluster.balancer.endpoints.clone());
+        let (dns_name, endpoints) = (cluster.dns_name(), cluster.balancer.endpoints.clone());
         Self { port, admin_port: port + 1, dns_name, log, child, endpoints, probe: None }
     }
 
@@ -95,7 +94,7 @@ impl Server {
 
     /// A name such as `TERM` or `STOP`.
     pub fn signal(&self, name: &str) {
-        assert!(Command::new("sh").arg("-c").arg(format!("kill -{name} {}", self.pid())).status().unwrap().success());
+        super::signal(self.pid(), name);
     }
 
     pub fn wait(&mut self) -> ExitStatus {

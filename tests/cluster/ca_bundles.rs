@@ -1,0 +1,141 @@
+//! The caBundles are kept right, whatever else writes to their objects.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use crate::support::audit::Audit;
+use crate::support::load::{TRUST_DELAY, without_failures};
+use crate::support::own_tls::{TARGETS, decode};
+use crate::support::{Ca, ControlPlane, Server, eventually};
+
+const OUT_OF_STEP: &str = "rootgraft_ca_bundle_targets_out_of_step";
+const FIRST_BUNDLE: &str = "/webhooks/0/clientConfig/caBundle";
+
+#[test]
+fn ca_bundles_are_repaired_without_a_fight() {
+    let (audit, cluster) = Audit::start();
+    let servers = [cluster.serve(&["--trust-delay", TRUST_DELAY])];
+    without_failures(&cluster, &servers, || {
+        other_writers_are_left_in_peace(&cluster, &audit);
+        the_old_leaf_stays_while_a_target_refuses_the_new_ca(&cluster, &servers);
+    });
+    blanked_and_recreated_targets_are_repaired(&cluster);
+    a_rival_is_answered_less_and_less_often(&cluster, &servers[0]);
+}
+
+fn other_writers_are_left_in_peace(cluster: &ControlPlane, audit: &Audit) {
+    let before = audit.writes();
+    assert!(before.contains(&"customresourcedefinitions".to_owned()));
+    for flags in [&[][..], &["--server-side"], &["--server-side"], &[]] {
+        let (_, warnings) = cluster.try_kubectl(&[&["apply", "-f", "-"], flags].concat(), &cluster.manifests).unwrap();
+        assert!(!warnings.contains("conflict"), "{warnings}");
+    }
+    let expression = json!({"key": "control-plane", "operator": "DoesNotExist"});
+    let foreign = json!({
+        "name": "other.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        "clientConfig": {"service": {"name": "other", "namespace": "rootgraft-system"}},
+    });
+    let edits = json!([
+        {"op": "add", "path": "/webhooks/0/namespaceSelector/matchExpressions/-", "value": expression},
+        {"op": "add", "path": "/webhooks/-", "value": foreign},
+    ]);
+    let edited = cluster.patch(TARGETS[0], &edits);
+    sleep(Duration::from_secs(2));
+    assert_eq!(cluster.get(TARGETS[0]), edited);
+    assert_eq!(audit.writes(), before);
+}
+
+fn the_old_leaf_stays_while_a_target_refuses_the_new_ca(cluster: &ControlPlane, servers: &[Server]) {
+    let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/rootgraft";
+    let rules = cluster.get(role)["rules"].take();
+    let mut fewer = rules.clone();
+    let crds =
+        fewer.as_array_mut().unwrap().iter_mut().find(|rule| rule["resources"][0] == "customresourcedefinitions");
+    crds.unwrap()["verbs"] = json!(["get", "list", "watch"]);
+    cluster.patch(role, &json!({"rules": fewer}));
+    let review = json!({"spec": {"user": "system:serviceaccount:rootgraft-system:rootgraft", "resourceAttributes": {
+        "verb": "patch", "group": "apiextensions.k8s.io", "resource": "customresourcedefinitions",
+        "name": "trustpolicies.rootgraft.dev",
+    }}});
+    eventually("the permission is gone", || {
+        cluster.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review)["status"]["allowed"] == false
+    });
+
+    let old = cluster.secret("tls.crt");
+    cluster.delete(&cluster.secret_path());
+    eventually("the metric counts both CRDs", || servers[0].metrics().contains(&format!("{OUT_OF_STEP} 2\n")));
+    let newcomer = Server::spawn(cluster, &cluster.server_kubeconfig(), &["--trust-delay", TRUST_DELAY]);
+    sleep(Duration::from_secs(6));
+    assert!(servers[0].serves(cluster, &old));
+    eventually("/readyz names the cause", || newcomer.readiness().unwrap_err().contains("cannot patch resource"));
+
+    cluster.patch(role, &json!({"rules": rules}));
+    cluster.settle(servers);
+    assert!(!servers[0].serves(cluster, &old));
+    eventually("the newcomer is ready", || newcomer.readiness());
+    eventually("the metric is back at 0", || servers[0].metrics().contains(&format!("{OUT_OF_STEP} 0\n")));
+}
+
+fn blanked_and_recreated_targets_are_repaired(cluster: &ControlPlane) {
+    let expected = [cluster.secret("ca.crt")].into();
+    let mut times = Vec::new();
+    let mut repair = || {
+        let began = Instant::now();
+        eventually("the caBundle is repaired", || cluster.ca_bundles() == expected);
+        times.push(began.elapsed());
+    };
+    for path in TARGETS {
+        let is_crd = path.contains("customresourcedefinitions");
+        let pointer = if is_crd { "/spec/conversion/webhook/clientConfig/caBundle" } else { FIRST_BUNDLE };
+        let mut blank = cluster.patch(path, &json!([{"op": "remove", "path": pointer}]));
+        repair();
+        let mut repaired = cluster.get(path);
+        repaired
+            .pointer_mut(pointer.trim_end_matches("/caBundle"))
+            .unwrap()
+            .as_object_mut()
+            .unwrap()
+            .remove("caBundle");
+        let field = if is_crd { "spec" } else { "webhooks" };
+        assert_eq!(repaired[field], blank[field], "nothing else changes");
+
+        cluster.delete(path);
+        eventually("the target is gone", || cluster.try_get(path).is_err());
+        blank["metadata"] = json!({"name": blank["metadata"]["name"]});
+        cluster.create(path.rsplit_once('/').unwrap().0, &blank);
+        repair();
+    }
+    times.sort();
+    println!("repairs took {times:?}");
+    // The median, since a busy machine may stall any single one. Polling alone would take 20 s.
+    assert!(times[times.len() / 2] < Duration::from_secs(5), "{times:?}");
+    eventually("the webhooks answer", || cluster.admit());
+}
+
+fn a_rival_is_answered_less_and_less_often(cluster: &ControlPlane, server: &Server) {
+    let theirs = Ca::new("rival").pem;
+    let value = Value::from(STANDARD.encode(&theirs));
+    let mut rounds = 0;
+    let mut fight = || {
+        if decode(cluster.get(TARGETS[1]).pointer(FIRST_BUNDLE).unwrap()) != theirs {
+            cluster.patch(TARGETS[1], &json!([{"op": "add", "path": FIRST_BUNDLE, "value": value}]));
+            rounds += 1;
+        }
+        sleep(Duration::from_millis(50));
+    };
+    eventually("the server reports the rival", || {
+        fight();
+        server.logs().contains("another writer keeps changing it")
+    });
+    let began = Instant::now();
+    while began.elapsed() < Duration::from_secs(6) {
+        fight();
+    }
+    assert!((4..=13).contains(&rounds), "{rounds}");
+    cluster.settle(&[]);
+    assert!(!cluster.secret("ca.crt").contains(&theirs));
+}

@@ -1,0 +1,187 @@
+//! Bad traffic gets a clear refusal, and costs neither ordinary requests nor much memory.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::thread::{scope, sleep};
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::support::audit::Audit;
+use crate::support::http::{self, Reply, Tls};
+use crate::support::{Server, eventually};
+
+const MIB: usize = 1 << 20;
+const PATH: &str = "/validate/namespaces";
+
+struct Client<'a> {
+    server: &'a Server,
+    ca_bundle: Vec<u8>,
+}
+
+impl Client<'_> {
+    fn send(&self, bytes: &[u8]) -> Tls {
+        let mut tls = self.server.handshake(&self.ca_bundle).unwrap();
+        tls.write_all(bytes).unwrap();
+        tls
+    }
+
+    fn post(&self, path: &str, body: &[u8]) -> Reply {
+        http::post(&mut self.send(b""), path, body).unwrap()
+    }
+
+    fn ordinary_requests_succeed(&self) {
+        for body in [http::namespace_review(), padded_review(200_000)] {
+            assert_eq!(self.post(PATH, &body).json()["response"]["allowed"], true);
+        }
+    }
+
+    fn refused(&self, reason: &str) -> f64 {
+        self.server.metric(&format!("rootgraft_refused_requests_total{{reason=\"{reason}\"}}"))
+    }
+}
+
+fn padded_review(length: usize) -> Vec<u8> {
+    let mut body = http::namespace_review();
+    body.extend(vec![b' '; length - body.len()]);
+    body
+}
+
+#[track_caller]
+fn assert_refusal(reply: &Reply, status: u16, cause: &str) {
+    assert!(reply.status == status && reply.body.contains(cause), "{reply:?}");
+}
+
+/// None of this traffic reaches the API server, so the same minute shows that an idle server writes nothing.
+#[test]
+fn bad_traffic_is_refused_within_256_mib_and_an_idle_minute_writes_nothing() {
+    assert!(rlimit::increase_nofile_limit(8192).unwrap() >= 4096, "this test needs 4,096 open files");
+    let (audit, cluster) = Audit::start();
+    let servers = [cluster.serve(&[]), cluster.serve(&[])];
+    cluster.settle(&servers);
+    let (writes, idle_since) = (audit.writes(), Instant::now());
+    let client = Client { server: &servers[0], ca_bundle: cluster.ca_bundle() };
+    println!(
+        "idle: {} MiB, {} of them not the binary's pages",
+        servers[0].memory("VmRSS"),
+        servers[0].memory("RssAnon")
+    );
+
+    let mut pooled = client.send(b"");
+    assert_eq!(http::post(&mut pooled, PATH, &http::namespace_review()).unwrap().status, 200);
+    for scenario in [
+        sizes_are_limited,
+        malformed_requests_are_refused,
+        many_large_bodies_leave_room,
+        slow_senders_are_cut_off,
+        a_full_connection_table_still_admits_newcomers,
+        a_large_conversion_fits,
+    ] {
+        scenario(&client);
+        client.ordinary_requests_succeed();
+        println!("peak after {:?}: {} MiB", idle_since.elapsed(), servers[0].memory("VmHWM"));
+        assert!(servers[0].memory("VmHWM") <= 256);
+        if idle_since.elapsed() < Duration::from_secs(100) {
+            assert_eq!(http::post(&mut pooled, PATH, &http::namespace_review()).unwrap().status, 200);
+        }
+    }
+    sleep(Duration::from_mins(1).saturating_sub(idle_since.elapsed()));
+    assert_eq!(audit.writes(), writes);
+}
+
+fn sizes_are_limited(client: &Client) {
+    assert_eq!(client.post(PATH, &padded_review(8 * MIB)).status, 200);
+    assert_refusal(&client.post(PATH, &padded_review(8 * MIB + 1)), 413, "limit of 8 MiB");
+    let announced =
+        |path, length| http::read_reply(&mut client.send(http::post_head(path, length).as_bytes())).unwrap();
+    assert_refusal(&announced("/mutate/pods", 1 << 40), 413, "limit of 8 MiB");
+    assert_refusal(&announced("/convert", 128 * MIB + 1), 413, "limit of 128 MiB");
+
+    for (length, status) in [(1000, 200), (2 * MIB, 200), (9 * MIB, 413)] {
+        let mut tls = client.send(format!("POST {PATH} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n").as_bytes());
+        let chunk = [format!("{length:x}\r\n").as_bytes(), &padded_review(length), b"\r\n0\r\n\r\n"].concat();
+        // A refusal may close the connection before the end.
+        let _ = tls.write_all(&chunk);
+        assert_eq!(http::read_reply(&mut tls).unwrap().status, status);
+    }
+    let long_header = format!("POST {PATH} HTTP/1.1\r\nX-Padding: {}\r\n\r\n", "a".repeat(100_000));
+    assert_eq!(http::read_reply(&mut client.send(long_header.as_bytes())).unwrap().status, 431);
+    assert!(client.refused("body_size") >= 4.0);
+}
+
+fn malformed_requests_are_refused(client: &Client) {
+    for path in [PATH, "/mutate/pods", "/convert"] {
+        for opening in ["[", "{\"request\":"] {
+            assert_refusal(&client.post(path, opening.repeat(200_000).as_bytes()), 400, "nested deeper");
+        }
+        assert_eq!(client.post(path, &http::namespace_review()[..90]).status, 400);
+    }
+    let mut cut_off = client.send((http::post_head(PATH, 1000) + "{").as_bytes());
+    cut_off.sock.shutdown(std::net::Shutdown::Write).unwrap();
+    assert_refusal(&http::read_reply(&mut cut_off).unwrap(), 400, "cut off");
+    assert_refusal(&http::get(client.server.port, "/").unwrap(), 400, "HTTPS");
+}
+
+fn many_large_bodies_leave_room(client: &Client) {
+    let body = padded_review(7 * MIB);
+    let statuses: Vec<u16> = scope(|scope| {
+        let send = || http::post(&mut client.send(b""), PATH, &body).unwrap().status;
+        let senders: Vec<_> = (0..64).map(|_| scope.spawn(send)).collect();
+        while !senders.iter().all(std::thread::ScopedJoinHandle::is_finished) {
+            client.ordinary_requests_succeed();
+            sleep(Duration::from_millis(200));
+        }
+        senders.into_iter().map(|sender| sender.join().unwrap()).collect()
+    });
+    println!("64 bodies of 7 MiB: {statuses:?}");
+    assert!(statuses.contains(&200) && statuses.iter().all(|status| [200, 408, 429].contains(status)), "{statuses:?}");
+}
+
+fn slow_senders_are_cut_off(client: &Client) {
+    let mut silent: Vec<TcpStream> = (0..200).map(|_| http::connect(client.server.port).unwrap()).collect();
+    let mut in_headers: Vec<Tls> = (0..200).map(|_| client.send(b"POST /convert HTTP/1.1\r\n")).collect();
+    let begin = |(path, length)| client.send((http::post_head(path, length) + &" ".repeat(60_000)).as_bytes());
+    let bodies = [(PATH, 65_000), (PATH, 7 * MIB), ("/convert", 100 * MIB)];
+    let mut in_body: Vec<Tls> = bodies.into_iter().cycle().take(600).map(begin).collect();
+    // A byte now and then must not buy more time.
+    eventually("the slow senders are cut off", || {
+        client.ordinary_requests_succeed();
+        for tls in &mut in_headers {
+            let _ = tls.write_all(b"a");
+        }
+        client.refused("header_time") >= 200.0
+    });
+    assert!(silent.iter_mut().all(|stream| stream.read(&mut [0]).unwrap() == 0));
+    for tls in &mut in_body {
+        let reply = http::read_reply(tls).unwrap();
+        assert!([408, 429].contains(&reply.status), "{reply:?}");
+    }
+    assert!(client.refused("handshake_time") >= 200.0 && client.refused("body_time") >= 200.0);
+}
+
+fn a_full_connection_table_still_admits_newcomers(client: &Client) {
+    let _silent: Vec<_> = (0..2200).map(|_| http::connect(client.server.port).unwrap()).collect();
+    client.ordinary_requests_succeed();
+    assert!(client.refused("connections") > 0.0);
+}
+
+fn a_large_conversion_fits(client: &Client) {
+    let object = json!({
+        "apiVersion": "rootgraft.dev/v1", "kind": "TrustPolicy",
+        "metadata": {"name": "p", "annotations": {"padding": "x".repeat(10_000)}},
+        "spec": {"sources": [{"configMap": {"name": "ca"}}]},
+    });
+    let objects = vec![object.to_string(); 10_000].join(",");
+    let request = format!(r#"{{"uid": "1", "desiredAPIVersion": "rootgraft.dev/v1alpha1", "objects": [{objects}]}}"#);
+    let review =
+        format!(r#"{{"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "request": {request}}}"#);
+    let reply = scope(|scope| {
+        let conversion = scope.spawn(|| client.post("/convert", review.as_bytes()));
+        while !conversion.is_finished() {
+            client.ordinary_requests_succeed();
+            sleep(Duration::from_millis(500));
+        }
+        conversion.join().unwrap()
+    });
+    assert_eq!((reply.status, reply.body.matches("\"rootgraft.dev/v1alpha1\"").count()), (200, 10_000));
+}

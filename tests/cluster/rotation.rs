@@ -1,0 +1,180 @@
+//! The server's own certificate is renewed, rotated, lost and damaged, and no call fails.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::support::load::{TRUST_DELAY, without_failures};
+use crate::support::own_tls::count_certificates;
+use crate::support::{Ca, ControlPlane, Options, Server, eventually};
+
+const RENEWED: &str = "renewed the certificate";
+const SWITCHED: &str = "switched to the next CA";
+const REPLACED: &str = "issued a new CA";
+const FLAGS: [&str; 2] = ["--trust-delay", TRUST_DELAY];
+
+fn logged(servers: &[Server], event: &str) -> usize {
+    servers.iter().map(|server| server.logs().matches(event).count()).sum()
+}
+
+/// Leaves short enough to run out 20 times here would leave a busy machine a second or two for each renewal. So most
+/// renewals are brought on by ageing the stored leaf, while the CAs run out by the clock.
+#[test]
+fn three_replicas_go_through_twenty_renewals_and_three_rotations_in_another_namespace() {
+    let cluster = ControlPlane::with(&Options { namespace: "platform", ..Options::default() });
+    let flags = [&FLAGS[..], &["--ca-validity", "42s", "--cert-validity", "36s"]].concat();
+    let servers = [0; 3].map(|_| cluster.serve(&flags));
+    let first_ca = cluster.secret("ca.crt");
+    without_failures(&cluster, &servers, || {
+        while logged(&servers, RENEWED) < 20 {
+            if let Some(aged) = cluster.age_leaf(Duration::from_secs(12)) {
+                eventually("the leaf is renewed", || cluster.secret("tls.crt") != aged);
+            }
+            std::thread::sleep(Duration::from_secs(1));
+        }
+        for count in 1..=3 {
+            eventually("the CA is rotated", || logged(&servers, SWITCHED) >= count);
+        }
+        cluster.settle(&servers);
+    });
+    assert_eq!(logged(&servers, REPLACED), 1);
+    assert!(cluster.ca_bundles().iter().all(|bundle| !bundle.contains(&first_ca) && count_certificates(bundle) <= 3));
+    let left = servers[0].metric("rootgraft_serving_expiry_timestamp_seconds")
+        - jiff::Timestamp::now().as_duration().as_secs_f64();
+    assert!(left > 0.0 && left <= 36.0, "{left}");
+}
+
+#[test]
+fn replicas_agree_on_one_ca_and_outlive_every_loss_of_the_secret_or_its_writer() {
+    let cluster = ControlPlane::start();
+    let mut servers = ten_replicas_agree(&cluster);
+    servers.truncate(2);
+    servers.iter_mut().for_each(Server::join_service);
+    eventually("the webhooks answer", || cluster.admit());
+    without_failures(&cluster, &servers, || a_damaged_secret_is_replaced(&cluster, &servers));
+
+    let readers = read_only_replicas(&cluster);
+    servers.iter_mut().for_each(Server::stop);
+    without_failures(&cluster, &readers, || each_writer_is_killed_after_one_step(&cluster, &readers));
+}
+
+fn ten_replicas_agree(cluster: &ControlPlane) -> Vec<Server> {
+    let servers: Vec<_> = (0..10).map(|_| Server::spawn(cluster, &cluster.server_kubeconfig(), &FLAGS)).collect();
+    for server in &servers {
+        eventually("the replica is ready", || server.readiness());
+    }
+    cluster.settle(&servers);
+    assert_eq!(count_certificates(&cluster.secret("ca.crt")), 1);
+    assert_eq!(logged(&servers, REPLACED), 1);
+    assert_eq!(logged(&servers, "serving a new certificate"), 10);
+    servers
+}
+
+fn a_damaged_secret_is_replaced(cluster: &ControlPlane, servers: &[Server]) {
+    let stranger = Ca::new("stranger");
+    let (foreign, foreign_key) = stranger.issue(&cluster.dns_name(), Duration::from_hours(24 * 100));
+    let own = Ca::load(&cluster.secret("ca.crt"), &cluster.secret("ca.key"));
+    let (misnamed, misnamed_key) = own.issue("rootgraft.elsewhere.svc", Duration::from_hours(24 * 100));
+    let (expired, expired_key) = own.issue(&cluster.dns_name(), Duration::ZERO);
+    let damages: [&[(&str, &str)]; 7] = [
+        &[("tls.crt", "garbage")],
+        &[("tls.key", &foreign_key)],
+        &[("tls.crt", &misnamed), ("tls.key", &misnamed_key)],
+        &[("tls.crt", &expired), ("tls.key", &expired_key)],
+        &[("tls.crt", &foreign), ("tls.key", &foreign_key)],
+        &[("ca.crt", &stranger.pem)],
+        &[],
+    ];
+    let mut leaves = BTreeSet::from([cluster.secret("tls.crt"), foreign.clone(), misnamed.clone(), expired.clone()]);
+    for damage in damages {
+        if damage.is_empty() {
+            cluster.delete(&cluster.secret_path());
+        } else {
+            cluster.set_secret(damage);
+        }
+        eventually("the Secret has a new leaf", || {
+            let leaf = cluster.secret("tls.crt");
+            count_certificates(&leaf) == 1 && leaves.insert(leaf)
+        });
+        cluster.settle(servers);
+    }
+    let bundle = cluster.secret("ca.crt");
+    assert_eq!(count_certificates(&bundle), 3, "only the last two faults cost the CA");
+    assert!(!bundle.contains(&stranger.pem));
+}
+
+/// They leave every step to the writers, so that the test knows whom to kill.
+fn read_only_replicas(cluster: &ControlPlane) -> [Server; 2] {
+    cluster.apply(
+        "{apiVersion: v1, kind: ServiceAccount, metadata: {name: reader, namespace: kube-system}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: reader}
+rules: [{apiGroups: ['*'], resources: ['*'], verbs: [get, list, watch]}]",
+    );
+    let binding = json!({
+        "metadata": {"name": "reader"}, "roleRef": {"kind": "ClusterRole", "name": "reader"},
+        "subjects": [{"kind": "ServiceAccount", "name": "reader", "namespace": "kube-system"}],
+    });
+    cluster.create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", &binding);
+    let kubeconfig = cluster.folder().join("reader.kubeconfig");
+    std::fs::write(&kubeconfig, cluster.kubeconfig_of("kube-system", "reader").to_string()).unwrap();
+    let mut readers = [0; 2].map(|_| Server::spawn(cluster, &kubeconfig, &FLAGS));
+    readers.iter_mut().for_each(Server::join_service);
+    readers
+}
+
+/// Looks often enough to catch a writer between two writes.
+fn closely(what: &str, check: impl Fn() -> bool) {
+    let pause_and_check = |_| {
+        std::thread::sleep(Duration::from_millis(3));
+        check()
+    };
+    eventually(what, || (0..300).any(pause_and_check));
+}
+
+fn each_writer_is_killed_after_one_step(cluster: &ControlPlane, readers: &[Server]) {
+    // To a writer that wants CAs of ten years, one with two years left is due.
+    let flags = [&FLAGS[..], &["--ca-validity", "3650d"]].concat();
+    let kill_after = |step: &str| {
+        let writer = Server::spawn(cluster, &cluster.server_kubeconfig(), &flags);
+        closely(step, || writer.logs().contains(step));
+    };
+    let publish_one_at_a_time = || {
+        eventually("the writers have published ca.crt", || {
+            let published = cluster.ca_bundles() == [cluster.secret("ca.crt")].into();
+            if !published {
+                let writer = Server::spawn(cluster, &cluster.server_kubeconfig(), &["--trust-delay", "1h"]);
+                // The last writer's write may have landed after all, and then this one has none to make.
+                closely("a write", || writer.logs().contains("wrote the caBundle") || writer.readiness().is_ok());
+            }
+            published
+        });
+    };
+    let before = cluster.secret("ca.key");
+    kill_after("introduced the next CA");
+    publish_one_at_a_time();
+    kill_after(SWITCHED);
+    publish_one_at_a_time();
+    cluster.settle(readers);
+    assert_ne!(cluster.secret("ca.key"), before);
+
+    // Half a year later the former CAs' time is up.
+    let mark = "rootgraft drops this CA at ";
+    let overdue =
+        |line: &str| if line.starts_with(mark) { format!("{mark}2020-01-01T00:00:00Z\n") } else { line.into() };
+    cluster.set_secret(&[("ca.crt", &cluster.secret("ca.crt").split_inclusive('\n').map(overdue).collect::<String>())]);
+    kill_after("updated the retiring CAs");
+    publish_one_at_a_time();
+    assert_eq!(count_certificates(&cluster.secret("ca.crt")), 1);
+
+    cluster.age_leaf(Duration::from_hours(1)).unwrap();
+    kill_after(RENEWED);
+    cluster.settle(readers);
+    cluster.delete(&cluster.secret_path());
+    kill_after(REPLACED);
+    publish_one_at_a_time();
+    cluster.settle(readers);
+}

@@ -1,0 +1,49 @@
+//! Steady admissions through the API server, and a prober that shakes hands with each replica.
+
+use std::thread::{scope, sleep};
+use std::time::{Duration, Instant};
+
+use super::{ControlPlane, Server};
+
+/// What tests give as `--trust-delay`: time enough for a busy API server to act on a caBundle.
+pub const TRUST_DELAY: &str = "4s";
+
+/// Runs `scenario` under load, and fails if a single admission or probe does.
+pub fn without_failures(cluster: &ControlPlane, probed: &[Server], scenario: impl FnOnce()) {
+    let (running, _) = tokio::sync::watch::channel(());
+    let repeat = |pause, action: &(dyn Fn() -> Result<(), String> + Sync)| {
+        let mut results = vec![action()];
+        while running.receiver_count() > 0 {
+            sleep(pause);
+            results.push(action());
+        }
+        results
+    };
+    let (admissions, probes) = scope(|scope| {
+        // Dropped when the scenario ends, even by a panic.
+        let guard = running.subscribe();
+        let admit = || repeat(Duration::from_millis(40), &|| cluster.admit().map_err(|reply| reply.body));
+        let admitters = [scope.spawn(admit), scope.spawn(admit)];
+        let prober = scope.spawn(|| repeat(Duration::from_millis(250), &|| probe(cluster, probed)));
+        scenario();
+        drop(guard);
+        (admitters.map(|thread| thread.join().unwrap()).concat(), prober.join().unwrap())
+    });
+    println!("{} admissions, {} rounds of probes", admissions.len(), probes.len());
+    let failures: Vec<_> = admissions.into_iter().chain(probes).filter_map(Result::err).collect();
+    assert!(failures.is_empty(), "{} failures, the first: {}", failures.len(), failures[0]);
+}
+
+fn probe(cluster: &ControlPlane, servers: &[Server]) -> Result<(), String> {
+    let began = Instant::now();
+    let bundles = cluster.ca_bundles();
+    for (server, bundle) in servers.iter().flat_map(|server| bundles.iter().map(move |bundle| (server, bundle))) {
+        if let Err(error) = server.handshake(bundle.as_bytes()) {
+            // A prober that was held up past the trust delay may hold a bundle that is no longer the stored one.
+            if began.elapsed() < Duration::from_secs(4) || cluster.ca_bundles().contains(bundle) {
+                return Err(format!("the handshake with port {} failed: {error}", server.port));
+            }
+        }
+    }
+    Ok(())
+}

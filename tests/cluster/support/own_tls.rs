@@ -1,0 +1,97 @@
+//! The serving Secret and the caBundles, as tests read and damage them.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde_json::{Map, Value, json};
+
+use super::{Ca, ControlPlane, Server, eventually};
+
+pub const TARGETS: [&str; 4] = [
+    "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/rootgraft",
+    "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/rootgraft",
+    "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/clustertrustpolicies.rootgraft.dev",
+    "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/trustpolicies.rootgraft.dev",
+];
+
+pub fn decode(value: &Value) -> String {
+    String::from_utf8(STANDARD.decode(value.as_str().unwrap_or("")).unwrap()).unwrap()
+}
+
+pub fn count_certificates(pem: &str) -> usize {
+    pem.matches("BEGIN CERTIFICATE").count()
+}
+
+impl ControlPlane {
+    pub fn dns_name(&self) -> String {
+        format!("rootgraft.{}.svc", self.namespace)
+    }
+
+    pub fn secret_path(&self) -> String {
+        format!("/api/v1/namespaces/{}/secrets/rootgraft-tls", self.namespace)
+    }
+
+    /// Empty if the key or the Secret is missing.
+    pub fn secret(&self, key: &str) -> String {
+        self.try_get(&self.secret_path()).map(|secret| decode(&secret["data"][key])).unwrap_or_default()
+    }
+
+    pub fn set_secret(&self, fields: &[(&str, &str)]) {
+        self.patch(&self.secret_path(), &json!({"data": encode(fields)}));
+    }
+
+    pub fn create_secret(&self, fields: &[(&str, &str)]) {
+        let secret =
+            json!({"metadata": {"name": "rootgraft-tls"}, "type": "kubernetes.io/tls", "data": encode(fields)});
+        self.create(&format!("/api/v1/namespaces/{}/secrets", self.namespace), &secret);
+    }
+
+    /// Swaps the stored leaf for one of the same CA with only this much time left, as if the rest had passed.
+    /// Returns it, or `None` if a replica wrote the Secret first.
+    pub fn age_leaf(&self, time_left: Duration) -> Option<String> {
+        let mut secret = self.get(&self.secret_path());
+        let ca = Ca::load(&decode(&secret["data"]["ca.crt"]), &decode(&secret["data"]["ca.key"]));
+        let (certificate, key) = ca.issue(&self.dns_name(), time_left);
+        secret["data"].as_object_mut().unwrap().extend(encode(&[("tls.crt", &certificate), ("tls.key", &key)]));
+        (self.request("PUT", &self.secret_path(), &secret).status == 200).then_some(certificate)
+    }
+
+    /// Each distinct caBundle that points at our Service, in all four targets.
+    pub fn ca_bundles(&self) -> BTreeSet<String> {
+        let mut bundles = BTreeSet::new();
+        for target in TARGETS.map(|path| self.get(path)) {
+            let hooks =
+                target["webhooks"].as_array().into_iter().flatten().chain([&target["spec"]["conversion"]["webhook"]]);
+            let ours =
+                hooks.map(|hook| &hook["clientConfig"]).filter(|config| config["service"]["name"] == "rootgraft");
+            bundles.extend(ours.map(|config| decode(&config["caBundle"])));
+        }
+        bundles
+    }
+
+    /// Waits until every caBundle equals `ca.crt` and these replicas serve `tls.crt`.
+    #[track_caller]
+    pub fn settle(&self, servers: &[Server]) {
+        eventually("every caBundle is ca.crt", || self.ca_bundles() == [self.secret("ca.crt")].into());
+        for server in servers {
+            eventually("the replica serves tls.crt", || server.serves(self, &self.secret("tls.crt")));
+        }
+    }
+}
+
+impl Server {
+    /// Whether a client with the stored caBundle gets this certificate.
+    pub fn serves(&self, cluster: &ControlPlane, pem: &str) -> bool {
+        let leaf = CertificateDer::from_pem_slice(pem.as_bytes()).ok();
+        self.handshake(&cluster.ca_bundle())
+            .is_ok_and(|tls| tls.conn.peer_certificates().unwrap().first() == leaf.as_ref())
+    }
+}
+
+fn encode(fields: &[(&str, &str)]) -> Map<String, Value> {
+    fields.iter().map(|(key, value)| ((*key).to_owned(), STANDARD.encode(value).into())).collect()
+}
