@@ -78,16 +78,16 @@ impl Connections {
     }
 
     /// When full, closes one to make room and returns true. Refusing newcomers would let slow senders lock everyone out.
-    pub fn make_room(&mut self, now: Instant) -> bool {
+    pub fn make_room(&mut self) -> bool {
         if self.open.len() < self.capacity {
             return false;
         }
-        let victim = self.open.iter().min_by_key(|(_, connection)| {
-            let (phase, since) = *connection.phase.lock();
-            let dawdles = phase != Phase::Idle && now > since + Duration::from_secs(1);
-            (!dawdles, since)
-        });
-        if let Some(connection) = victim.map(|(id, _)| *id).and_then(|id| self.open.remove(&id)) {
+        // Idle connections are the API server's pool, so they go only when they are what fills the table.
+        let phases = || self.open.iter().map(|(id, connection)| (*id, *connection.phase.lock()));
+        let crowd_is_idle = phases().filter(|(_, (phase, _))| *phase == Phase::Idle).count() > self.capacity / 2;
+        let crowd = phases().filter(|(_, (phase, _))| (*phase == Phase::Idle) == crowd_is_idle);
+        let victim = crowd.min_by_key(|(_, (_, since))| *since);
+        if let Some(connection) = victim.and_then(|(id, _)| self.open.remove(&id)) {
             connection.evicted.notify_one();
         }
         true
@@ -201,14 +201,15 @@ mod tests {
     }
 
     #[test]
-    fn a_full_table_drops_slow_senders_first_then_the_longest_idle() {
+    fn a_full_table_drops_the_oldest_of_the_kind_that_fills_it() {
         let now = Instant::now() + Duration::from_mins(5);
         let (mut table, connections) = table(&[(Phase::Idle, 60), (Phase::Headers, 5), (Phase::Handling, 0)], now);
-        assert!(table.make_room(now));
+        assert!(table.make_room());
         assert_eq!(evicted(&connections), [false, true, false]);
-        assert!(!table.make_room(now));
+        assert!(!table.make_room());
         table.add(now);
-        assert!(table.make_room(now));
+        connections[2].relabel(Phase::Handling, Phase::Idle);
+        assert!(table.make_room());
         assert_eq!(evicted(&connections), [true, false, false]);
     }
 

@@ -124,12 +124,14 @@ impl Kind {
             buffer.reserve_exact(size - buffer.len());
             let received = AtomicUsize::new(0);
             let fill = fill(&mut buffer, size, &mut body, &mut pending, &received);
-            let complete = match share {
-                None => fill.await?,
-                Some(_) => tokio::select! {
+            let complete = if share.is_none() {
+                fill.await?
+            } else {
+                tokio::select! {
+                    biased;
                     complete = fill => complete?,
-                    () = budget.held_up_by(&received, declared.unwrap_or(MEDIUM)) => return Err(Refusal::TooSlow),
-                },
+                    () = budget.held_up_by(&received, declared.unwrap_or(MEDIUM)) => return Err(Refusal::NoRoom),
+                }
             };
             if complete {
                 return Ok(Bytes::from_owner(Held { buffer, _share: share }));

@@ -58,7 +58,7 @@ impl Listener {
                 Some(ended) = tasks.join_next() => if let Ok(id) = ended { connections.remove(id) },
                 accepted = socket.accept() => match accepted {
                     Ok((stream, _)) => {
-                        if connections.make_room(Instant::now()) {
+                        if connections.make_room() {
                             this.refused("connections");
                         }
                         let (id, connection) = connections.add(Instant::now());

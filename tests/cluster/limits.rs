@@ -140,9 +140,11 @@ fn many_large_bodies_leave_room(client: &Client) {
 fn slow_senders_are_cut_off(client: &Client) {
     let mut silent: Vec<TcpStream> = (0..200).map(|_| http::connect(client.server.port).unwrap()).collect();
     let mut in_headers: Vec<Tls> = (0..200).map(|_| client.send(b"POST /convert HTTP/1.1\r\n")).collect();
+    let t = Instant::now(); drop(client.send(b"")); println!("handshake {:?}", t.elapsed());
     let begin = |(path, length)| client.send((http::post_head(path, length) + &" ".repeat(60_000)).as_bytes());
     let bodies = [(PATH, 65_000), (PATH, 7 * MIB), ("/convert", 100 * MIB)];
     let mut in_body: Vec<Tls> = bodies.into_iter().cycle().take(600).map(begin).collect();
+println!("bodies {:?}", t.elapsed());
     // A byte now and then must not buy more time.
     eventually("the slow senders are cut off", || {
         client.ordinary_requests_succeed();
@@ -151,6 +153,7 @@ fn slow_senders_are_cut_off(client: &Client) {
         }
         client.refused("header_time") >= 200.0
     });
+println!("cut {:?}", t.elapsed());
     assert!(silent.iter_mut().all(|stream| stream.read(&mut [0]).unwrap() == 0));
     for tls in &mut in_body {
         let reply = http::read_reply(tls).unwrap();
