@@ -141,3 +141,18 @@ impl Tasks {
 fn died(task: &str) -> anyhow::Error {
     anyhow!("the {task} task ended unexpectedly")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_task_is_named_whether_it_returns_or_panics() {
+        let mut tasks = Tasks::default();
+        tasks.spawn("steady", std::future::pending());
+        tasks.spawn("returning", async {});
+        assert_eq!(tasks.next_ended().await, "returning");
+        tasks.spawn("panicking", async { panic!("on purpose") });
+        assert_eq!(tasks.next_ended().await, "panicking");
+    }
+}

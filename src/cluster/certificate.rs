@@ -31,6 +31,8 @@ const TICK: Duration = Duration::from_millis(200);
 /// How long a watch that died without a word can hide a change.
 const REREAD: Duration = Duration::from_secs(20);
 const RETRY: Duration = Duration::from_secs(1);
+/// After a burst of this many passes that write, there is one for each `RETRY`. That bounds a fight over the Secret.
+const BURST: u32 = 30;
 
 /// The name that the API server expects in our certificate.
 pub fn dns_name(namespace: &str) -> String {
@@ -101,6 +103,7 @@ impl Keeper {
 
     async fn keep(&mut self, changed: &Notify) {
         let mut snapshot = None;
+        let mut rested = Instant::now();
         loop {
             let mut problems = Vec::new();
             let mut wrote = false;
@@ -115,9 +118,14 @@ impl Keeper {
             self.report(problems);
             let pause = if self.problems.is_empty() { Duration::ZERO } else { RETRY };
             let passed = Instant::now();
+            let mut step = TICK;
+            if wrote {
+                rested = rested.max(passed) + RETRY;
+                step = (rested - passed).saturating_sub(RETRY * BURST).max(TICK / 10);
+            }
             loop {
                 // The short sleep also bounds the rate of passes, however often the objects change.
-                tokio::time::sleep(if wrote { TICK / 10 } else { TICK }).await;
+                tokio::time::sleep(step).await;
                 let work = snapshot.as_ref().is_none_or(|snapshot| {
                     self.observe(snapshot);
                     self.has_work(snapshot)

@@ -41,7 +41,7 @@ impl Phase {
             // The API server gives up an idle connection after 90 s. If we went first, a call could meet the close.
             Self::Idle => (120, None),
             Self::Stalled => (60, Some("reply_time")),
-            Self::Closing => (3, None),
+            Self::Closing => (10, None),
         };
         (Duration::from_secs(seconds), reason)
     }

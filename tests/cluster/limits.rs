@@ -47,6 +47,11 @@ fn padded_review(length: usize) -> Vec<u8> {
     body
 }
 
+fn answered(mut tls: Tls) -> Tls {
+    assert_eq!(http::post(&mut tls, PATH, &http::namespace_review()).unwrap().status, 200);
+    tls
+}
+
 #[track_caller]
 fn assert_refusal(reply: &Reply, status: u16, cause: &str) {
     assert!(reply.status == status && reply.body.contains(cause), "{reply:?}");
@@ -67,8 +72,9 @@ fn bad_traffic_is_refused_within_256_mib_and_an_idle_minute_writes_nothing() {
         servers[0].memory("RssAnon")
     );
 
-    let mut pooled = client.send(b"");
-    assert_eq!(http::post(&mut pooled, PATH, &http::namespace_review()).unwrap().status, 200);
+    // The rest of an unoptimised binary's memory is its own code.
+    assert!(servers[0].memory("RssAnon") <= 16);
+    let mut pooled = answered(client.send(b""));
     for scenario in [
         sizes_are_limited,
         malformed_requests_are_refused,
@@ -81,8 +87,9 @@ fn bad_traffic_is_refused_within_256_mib_and_an_idle_minute_writes_nothing() {
         client.ordinary_requests_succeed();
         println!("peak after {:?}: {} MiB", idle_since.elapsed(), servers[0].memory("VmHWM"));
         assert!(servers[0].memory("VmHWM") <= 256);
+        // A pooled connection outlasts all of it, within the time that it may idle.
         if idle_since.elapsed() < Duration::from_secs(100) {
-            assert_eq!(http::post(&mut pooled, PATH, &http::namespace_review()).unwrap().status, 200);
+            pooled = answered(pooled);
         }
     }
     sleep(Duration::from_mins(1).saturating_sub(idle_since.elapsed()));
@@ -125,26 +132,33 @@ fn malformed_requests_are_refused(client: &Client) {
 fn many_large_bodies_leave_room(client: &Client) {
     let body = padded_review(7 * MIB);
     let statuses: Vec<u16> = scope(|scope| {
-        let send = || http::post(&mut client.send(b""), PATH, &body).unwrap().status;
-        let senders: Vec<_> = (0..64).map(|_| scope.spawn(send)).collect();
+        let connections: Vec<_> = (0..64).map(|_| answered(client.send(b""))).collect();
+        let body = &body;
+        // On a busy machine a refused sender may still be writing when its connection closes.
+        let send = |mut tls: Tls| scope.spawn(move || http::post(&mut tls, PATH, body).map(|reply| reply.status));
+        let senders: Vec<_> = connections.into_iter().map(send).collect();
         while !senders.iter().all(std::thread::ScopedJoinHandle::is_finished) {
             client.ordinary_requests_succeed();
             sleep(Duration::from_millis(200));
         }
-        senders.into_iter().map(|sender| sender.join().unwrap()).collect()
+        senders.into_iter().filter_map(|sender| sender.join().unwrap().ok()).collect()
     });
     println!("64 bodies of 7 MiB: {statuses:?}");
     assert!(statuses.contains(&200) && statuses.iter().all(|status| [200, 408, 429].contains(status)), "{statuses:?}");
 }
 
 fn slow_senders_are_cut_off(client: &Client) {
+    // Each makes one request first, so that it may wait for the others and all begin at once.
+    let mut in_body: Vec<Tls> = (0..800).map(|_| client.send(b"")).map(answered).collect();
+    let mut in_headers = in_body.split_off(600);
     let mut silent: Vec<TcpStream> = (0..200).map(|_| http::connect(client.server.port).unwrap()).collect();
-    let mut in_headers: Vec<Tls> = (0..200).map(|_| client.send(b"POST /convert HTTP/1.1\r\n")).collect();
-    let t = Instant::now(); drop(client.send(b"")); println!("handshake {:?}", t.elapsed());
-    let begin = |(path, length)| client.send((http::post_head(path, length) + &" ".repeat(60_000)).as_bytes());
+    for tls in &mut in_headers {
+        tls.write_all(b"POST /convert HTTP/1.1\r\n").unwrap();
+    }
     let bodies = [(PATH, 65_000), (PATH, 7 * MIB), ("/convert", 100 * MIB)];
-    let mut in_body: Vec<Tls> = bodies.into_iter().cycle().take(600).map(begin).collect();
-println!("bodies {:?}", t.elapsed());
+    for (tls, (path, length)) in in_body.iter_mut().zip(bodies.into_iter().cycle()) {
+        tls.write_all((http::post_head(path, length) + &" ".repeat(60_000)).as_bytes()).unwrap();
+    }
     // A byte now and then must not buy more time.
     eventually("the slow senders are cut off", || {
         client.ordinary_requests_succeed();
@@ -153,7 +167,6 @@ println!("bodies {:?}", t.elapsed());
         }
         client.refused("header_time") >= 200.0
     });
-println!("cut {:?}", t.elapsed());
     assert!(silent.iter_mut().all(|stream| stream.read(&mut [0]).unwrap() == 0));
     for tls in &mut in_body {
         let reply = http::read_reply(tls).unwrap();

@@ -22,6 +22,7 @@ fn holder(cluster: &ControlPlane) -> Value {
 #[test]
 fn replicas_come_and_go_and_outlast_the_api_server() {
     let cluster = ControlPlane::start();
+    system_pods_and_ours_need_no_webhook(&cluster);
     let mut first = cluster.serve(&["--shutdown-delay", "6s", "--log-format", "json"]);
     eventually("the first replica leads", || leads(&first));
     // This kubeconfig trusts a certificate that is both the API server's own and marked as a CA.
@@ -32,6 +33,16 @@ fn replicas_come_and_go_and_outlast_the_api_server() {
     eventually("the second replica leads", || leads(&second));
     cached_answers_go_on_without_the_api_server(&cluster, &second);
     a_cold_start_needs_no_lease_and_no_secret(&cluster, second);
+}
+
+fn system_pods_and_ours_need_no_webhook(cluster: &ControlPlane) {
+    assert!(cluster.admit().is_err());
+    let ours = "/api/v1/namespaces/rootgraft-system/pods";
+    eventually("the Deployment's pods are admitted", || cluster.get(ours)["items"].as_array().unwrap().len() == 2);
+    let pod = json!({"metadata": {"name": "dns"}, "spec": {"containers": [{"name": "dns", "image": "dns"}]}});
+    eventually("a system pod is admitted", || {
+        cluster.request("POST", "/api/v1/namespaces/kube-system/pods", &pod).status == 201
+    });
 }
 
 fn a_replica_stops_in_order(cluster: &ControlPlane, server: &mut Server) {

@@ -46,6 +46,20 @@ fn three_replicas_go_through_twenty_renewals_and_three_rotations_in_another_name
 }
 
 #[test]
+#[ignore = "each renewal has two seconds, so it needs an idle machine"]
+fn twenty_renewals_and_three_rotations_by_the_clock_alone() {
+    let cluster = ControlPlane::start();
+    let flags = [&FLAGS[..], &["--ca-validity", "36s", "--cert-validity", "6s"]].concat();
+    let servers = [0; 3].map(|_| cluster.serve(&flags));
+    without_failures(&cluster, &servers, || {
+        for count in 1..=20 {
+            eventually("the leaf is renewed", || logged(&servers, RENEWED) >= count);
+        }
+        eventually("the CA is rotated", || logged(&servers, SWITCHED) >= 3);
+    });
+}
+
+#[test]
 fn replicas_agree_on_one_ca_and_outlive_every_loss_of_the_secret_or_its_writer() {
     let cluster = ControlPlane::start();
     let mut servers = ten_replicas_agree(&cluster);
