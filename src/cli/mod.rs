@@ -1,6 +1,8 @@
 //! The command line: arguments, then one file for each subcommand.
 
+mod diagnose;
 mod generate;
+mod inject;
 mod inspect;
 mod serve;
 
@@ -23,6 +25,14 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Show the certificates in CA files and what is wrong with them, or clean them into one bundle
     Inspect(inspect::Args),
+    /// Print manifests as the webhook would change them, with the ConfigMaps that they need. Needs no cluster
+    Inject(inject::Args),
+    /// Check the certificate, the webhooks and every policy. Exits with 1 if something is wrong
+    Status(diagnose::status::Args),
+    /// Say which policies match a pod, what its containers got, and what to do next
+    Explain(diagnose::explain::Args),
+    /// Wait until policies can be applied
+    Wait(diagnose::wait::Args),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the files that are generated from the source
@@ -36,6 +46,10 @@ pub fn run() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Serve(args) => serve::run(*args),
         Command::Inspect(args) => inspect::run(&args),
+        Command::Inject(args) => inject::run(args),
+        Command::Status(args) => diagnose::status::run(&args),
+        Command::Explain(args) => diagnose::explain::run(&args),
+        Command::Wait(args) => diagnose::wait::run(&args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "rootgraft", &mut script);
@@ -59,13 +73,5 @@ fn print(text: &str) -> anyhow::Result<ExitCode> {
 
 /// Text from files and clusters must not reach a terminal as escape sequences.
 fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() && character != '\n' {
-            safe.extend(character.escape_default());
-        } else {
-            safe.push(character);
-        }
-    }
-    safe
+    text.split('\n').map(crate::trust::printable).collect::<Vec<_>>().join("\n")
 }

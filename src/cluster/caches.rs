@@ -211,7 +211,7 @@ fn reduced(namespace: core::Namespace) -> Arc<Namespace> {
 }
 
 /// The addresses by which pods reach the API server: its Service's, and ours if the platform gives pods another.
-pub async fn api_hosts(client: &Client) -> Vec<String> {
+async fn api_hosts(client: &Client) -> Vec<String> {
     let services = Api::<core::Service>::namespaced(client.clone(), "default");
     let service = insist("the address of the Service default/kubernetes", || services.get("kubernetes")).await;
     let mut hosts = service.and_then(|service| service.spec?.cluster_ips).unwrap_or_default();

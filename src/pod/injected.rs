@@ -33,7 +33,7 @@ pub fn variables_config_map(source: &VariableSource) -> Option<&str> {
         .config_map_ref
         .as_ref()
         .map(|reference| reference.name.as_str())
-        .filter(|name| name.starts_with(names::VARIABLES))
+        .filter(|name| name.starts_with(names::VARIABLES) || name.starts_with(names::OFFLINE_VARIABLES))
 }
 
 fn is_store_path(path: &str) -> bool {

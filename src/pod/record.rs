@@ -100,7 +100,11 @@ impl Parts {
         PodRecord {
             labels: pod.labels().clone(),
             bundles,
-            variables: sources.filter_map(injected::variables_config_map).map(Into::into).collect(),
+            variables: sources
+                .filter_map(injected::variables_config_map)
+                .filter(|name| names::is_published(name))
+                .map(Into::into)
+                .collect(),
             settings: pod.annotation(injected::SETTINGS).map(Into::into),
             counts: !self.leaving
                 && !matches!(status.phase.as_str(), "Succeeded" | "Failed")

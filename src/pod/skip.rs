@@ -13,6 +13,8 @@ const OS_LABELS: [&str; 2] = ["kubernetes.io/os", "beta.kubernetes.io/os"];
 pub const MESH_CONTAINERS: &str = "istio-proxy,istio-init,istio-validation,linkerd-proxy,linkerd-init,\
     linkerd-network-validator,kuma-sidecar,kuma-init,consul-dataplane,consul-connect-inject-init";
 
+pub const OFFLINE: &str = "it was prepared by `rootgraft inject`";
+
 /// Why the pod is left alone, if it is.
 pub fn pod(pod: &Pod, injected: &Injected) -> Option<&'static str> {
     let says_false = |value: Option<&str>| value.is_some_and(|value| value.trim().eq_ignore_ascii_case("false"));
@@ -28,7 +30,7 @@ pub fn pod(pod: &Pod, injected: &Injected) -> Option<&'static str> {
     } else if is_windows(pod) {
         Some("it is a Windows pod")
     } else if injected.bundles().any(|name| name.starts_with(names::OFFLINE)) {
-        Some("it was prepared by `rootgraft inject`")
+        Some(OFFLINE)
     } else {
         None
     }

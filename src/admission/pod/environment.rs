@@ -104,21 +104,21 @@ impl Environment<'_> {
     /// Returns whether the container reads the variables from their ConfigMap.
     pub fn write(&self, patch: &mut Patch, path: &str, outdated: impl Fn(&Variable) -> bool) -> bool {
         let container = self.container;
-        let is_set = |name: &str| container.env.iter().any(|variable| variable.name == name && !outdated(variable));
+        let is_defined = |name: &str| container.env.iter().any(|variable| variable.name == name && !outdated(variable));
         let missing: Vec<_> = self
             .variables
             .iter()
             .flat_map(|variables| variables.values.iter())
-            .filter(|(name, _)| !is_set(name))
+            .filter(|(name, _)| !is_defined(name))
             .collect();
-        let may_set = |source: &VariableSource| {
+        let could_define = |source: &VariableSource| {
             missing.iter().any(|(name, _)| name.starts_with(source.prefix.as_deref().unwrap_or_default()))
         };
-        let by_config_map = own_sources(container).any(may_set);
+        let by_config_map = own_sources(container).any(could_define);
 
         let entries = missing.iter().filter_map(|&(name, value)| {
             let twin =
-                (!value.contains(crate::contract::OWN_MOUNT)).then(|| other_case(name)).filter(|twin| is_set(twin));
+                (!value.contains(crate::contract::OWN_MOUNT)).then(|| other_case(name)).filter(|twin| is_defined(twin));
             // Clients differ in which case they prefer, so the user's proxy variable has to win in both.
             let value = twin.map_or(Cow::from(value), |twin| format!("$({twin})").into());
             // Only `env` expands references.

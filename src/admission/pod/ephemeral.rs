@@ -30,9 +30,9 @@ pub fn inject(pod: &Pod, before: &Pod, settings: &Settings, options: &Options) -
         layout.paths.retain(|path| !ANCHOR_MOUNTS.contains(path));
         let mut variables = layout.variables(settings);
         let without_java;
-        let is_alike =
+        let shares_all =
             is_alike(pod, donor, container) && !layout.nests && !JavaChoice::of(container, &layout).keeps_truststore;
-        if !is_alike {
+        if !shares_all {
             // The store was made from another image: this one keeps its own folders and its own Java options.
             layout.paths.retain(|path| *path == OWN_MOUNT);
             let mut values = (*variables.values).clone();
@@ -41,7 +41,7 @@ pub fn inject(pod: &Pod, before: &Pod, settings: &Settings, options: &Options) -
             variables = &without_java;
         }
         let path = format!("/spec/ephemeralContainers/{index}");
-        let mounts: Vec<_> = layout.paths.iter().map(|path| mount(name, path, !is_alike)).collect();
+        let mounts: Vec<_> = layout.paths.iter().map(|path| mount(name, path, !shares_all)).collect();
         patch.edit_list(
             &[&path, "/volumeMounts"].concat(),
             &container.volume_mounts,

@@ -7,6 +7,8 @@
 mod edit;
 mod environment;
 pub mod ephemeral;
+#[cfg(test)]
+mod generator;
 mod helpers;
 pub mod mounts;
 mod plan;
@@ -34,7 +36,7 @@ pub struct Grant<'a> {
     pub bundles: Vec<(&'a str, &'a str)>,
     pub settings: &'a Settings,
     /// Starts the name of a ConfigMap of variables.
-    pub variables_prefix: &'static str,
+    pub variables_prefix: &'a str,
 }
 
 pub struct Injection<'a> {

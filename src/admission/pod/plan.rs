@@ -62,8 +62,13 @@ impl<'a> Plan<'a> {
         let java = JavaChoice::of(container, &layout);
         // Named after all that decides its contents: a later pass keeps a store exactly if it is still right.
         let owner = if layout.nests { container.name.as_str() } else { "" };
-        let identity =
-            format!("{} {:?} {java:?} {owner} {}", container.image(), pod.user_of(container), grant.settings.digest);
+        let identity = format!(
+            "{} {:?} {java:?} {owner} {} {}",
+            container.image(),
+            pod.user_of(container),
+            grant.settings.digest,
+            grant.settings.proxy.digest
+        );
         let name = free_name(pod, injected, &[injected::STORE, &digest(identity.as_bytes())[..12]].concat());
         match self.stores.iter_mut().find(|store| store.name == name) {
             Some(store) if memory_limit(container) > memory_limit(store.model) => store.model = container,

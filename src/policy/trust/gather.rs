@@ -209,13 +209,7 @@ impl Gathering {
 
     fn read(&mut self, name: &str, content: &[u8]) -> Result<(), String> {
         let reading = trust::read(content).map_err(|error| format!("{name} {error}"))?;
-        self.warnings.extend(reading.warnings.iter().map(|warning| format!("{name} {warning}")));
-        for certificate in reading.bundle.iter() {
-            for warning in certificate.warnings(self.now.as_second()) {
-                let subject = if self.discreet { "(not shown)".into() } else { certificate.subject() };
-                self.warnings.push(format!("{name} has certificate {subject}: {warning}"));
-            }
-        }
+        self.warnings.extend(warnings_about(name, &reading, self.now, self.discreet));
         self.bundle.merge(reading.bundle);
         Ok(())
     }
@@ -233,6 +227,18 @@ impl Gathering {
         let bundle = if self.failures.is_empty() { Ok(published) } else { Err(self.failures) };
         Gathered { bundle, warnings: self.warnings }
     }
+}
+
+/// All that is doubtful in the file called `name`.
+pub fn warnings_about(name: &str, reading: &trust::Reading, now: Timestamp, discreet: bool) -> Vec<String> {
+    let mut warnings: Vec<_> = reading.warnings.iter().map(|warning| format!("{name} {warning}")).collect();
+    for certificate in reading.bundle.iter() {
+        for warning in certificate.warnings(now.as_second()) {
+            let subject = if discreet { "(not shown)".into() } else { certificate.subject() };
+            warnings.push(format!("{name} has certificate {subject}: {warning}"));
+        }
+    }
+    warnings
 }
 
 #[cfg(test)]

@@ -11,6 +11,8 @@ const ALWAYS_DIRECT: [&str; 5] = ["localhost", "127.0.0.1", "::1", ".svc", ".clu
 pub struct ProxySettings {
     pub variables: Vec<(String, String)>,
     pub java_options: Vec<String>,
+    /// What the policy says, which unlike the above is the same wherever it is read.
+    pub written: String,
 }
 
 impl ProxySettings {
@@ -39,7 +41,7 @@ impl ProxySettings {
             let patterns: Vec<_> = direct.into_iter().flat_map(java_patterns).collect();
             java_options.push(format!("-Dhttp.nonProxyHosts={}", patterns.join("|")));
         }
-        Self { variables, java_options }
+        Self { variables, java_options, written: serde_json::json!(proxy).to_string() }
     }
 }
 

@@ -119,10 +119,6 @@ impl Ledger {
         });
         self.0.len() < MAX_UNFINISHED && under_way.count() < AT_A_TIME
     }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
 }
 
 #[cfg(test)]

@@ -36,7 +36,7 @@ pub struct Settings {
     /// Those that are safe beside a store of the user's: the additive ones and the proxy's.
     pub additive: Variables,
     pub all: Variables,
-    /// Changes when any of the above does.
+    /// Changes when the policies decide otherwise. Running pods carry it, so a new formula makes them all stale.
     pub digest: String,
 }
 
@@ -84,6 +84,7 @@ impl Settings {
             PublicRoots::Always => helper_flags.push([contract::PUBLIC_ROOTS, "always"].concat()),
             PublicRoots::Never => helper_flags.push([contract::PUBLIC_ROOTS, "never"].concat()),
         }
+        let mut decisions = [helper_flags.clone(), proxy.iter().map(|proxy| proxy.written.clone()).collect()].concat();
         helper_flags.extend(java_options.iter().map(|option| [contract::JAVA_OPTION, option].concat()));
 
         let proxy: BTreeMap<_, _> = proxy.iter().flat_map(|proxy| proxy.variables.clone()).collect();
@@ -91,6 +92,7 @@ impl Settings {
         for name in known_variables() {
             let wanted = first(policies, name, warnings, |policy| says_of(name, &policy.spec.trust));
             if wanted.unwrap_or(DEFAULT_VARIABLES.contains(&name)) {
+                decisions.push(name.into());
                 all.insert(name.into(), value_of(name, java_options));
                 if ADDITIVE_VARIABLES.contains(&name) {
                     additive.insert(name.into(), contract::BUNDLE.into());
@@ -98,7 +100,7 @@ impl Settings {
             }
         }
         let all = Variables::new(all);
-        let digest = digest(format!("{} {}", all.digest, helper_flags.join(" ")).as_bytes());
+        let digest = digest(decisions.join(" ").as_bytes());
         Self { helper_flags, proxy: Variables::new(proxy), additive: Variables::new(additive), all, digest }
     }
 }

@@ -1,0 +1,281 @@
+//! `rootgraft explain`: why one pod trusts what it does. It asks the same functions as the webhook and the controller.
+
+use std::fmt::Write;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::api::core::v1 as core;
+use kube::api::ApiResource;
+use kube::{Api, ResourceExt};
+use serde::Serialize;
+
+use super::{Connection, Installed, Output, list_policies};
+use crate::admission::pod::mounts::Layout;
+use crate::api::selector::Labels;
+use crate::api::status::{Condition, READY};
+use crate::cli::print;
+use crate::cluster::request::bounded;
+use crate::contract::OWN_MOUNT;
+use crate::pod::injected::{Injected, is_helper, variables_config_map};
+use crate::pod::record::{Parts, StoredPod};
+use crate::pod::skip::{self, MESH_CONTAINERS};
+use crate::pod::view::Container;
+use crate::policy::snapshot::Snapshot;
+use crate::policy::trust::Policy;
+use crate::policy::trust::census::{PodRecord, Standing};
+use crate::policy::trust::selection::Selection;
+use crate::policy::trust::settings::known_variables;
+use crate::trust::printable;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// pod/NAME, or NAME
+    #[arg(value_name = "POD", required = true, num_args = 1..=2)]
+    pod: Vec<String>,
+    #[command(flatten)]
+    connection: Connection,
+    /// The pod's namespace [default: the context's]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Output,
+}
+
+#[derive(Default, Serialize)]
+struct Explanation {
+    pod: String,
+    policies: Vec<Entry>,
+    containers: Vec<Entry>,
+    /// What to do.
+    next: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Entry {
+    name: String,
+    state: &'static str,
+    details: Vec<String>,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let written = args.pod.join("/");
+    let name = match written.split_once('/') {
+        None => &written,
+        Some(("pod" | "pods" | "po", name)) => name,
+        Some((kind, _)) => bail!("only pods can be explained, not {kind}; name one of its pods as pod/NAME"),
+    };
+    args.connection.run(async |client| {
+        let namespace = args.namespace.as_deref().unwrap_or(client.default_namespace());
+        let pods = Api::<StoredPod>::namespaced_with(client.clone(), namespace, &ApiResource::erase::<core::Pod>(&()));
+        let parts =
+            Parts::from(bounded(pods.get(name)).await.with_context(|| format!("cannot read pod {namespace}/{name}"))?);
+        let labels = bounded(Api::<core::Namespace>::all(client.clone()).get(namespace))
+            .await
+            .context("cannot read the pod's namespace")?
+            .labels()
+            .clone();
+        let mut explanation = Explanation { pod: format!("{namespace}/{name}"), ..Explanation::default() };
+
+        // A namespace's own admin may not read cluster-wide objects, and is told the rest.
+        let mut objects = list_policies(&client, "TrustPolicy", Some(namespace)).await?;
+        let cluster_wide = list_policies(&client, "ClusterTrustPolicy", None).await;
+        let is_complete = cluster_wide.is_ok();
+        match cluster_wide {
+            Ok(policies) => objects.extend(policies),
+            Err(error) => {
+                explanation.next.push(format!("Ask a cluster administrator whether the pod is current: {error:#}"))
+            }
+        }
+        let obstacle = match Installed::find(&client).await {
+            Ok(None) => Some("the webhook is not installed"),
+            Ok(Some(installed)) if installed.excluded.iter().any(|excluded| excluded == namespace) => {
+                Some("its namespace is excluded from rootgraft")
+            }
+            _ => None,
+        };
+
+        let policies = objects.into_iter().map(|object| Arc::new(Policy::new(object, &[]))).collect();
+        let case = Case::new(&parts, namespace, &labels, obstacle, is_complete);
+        case.explain(&Snapshot::new(policies, Vec::new(), Vec::new()), &mut explanation);
+        print(&match args.output {
+            Output::Json => serde_json::to_string_pretty(&explanation)? + "\n",
+            Output::Text => explanation.text()?,
+        })
+    })
+}
+
+impl Explanation {
+    fn text(&self) -> Result<String> {
+        let mut text = format!("Pod {}\n", printable(&self.pod));
+        for (title, entries) in [("Policies", &self.policies), ("Containers", &self.containers)] {
+            writeln!(text, "\n{title}{}", if entries.is_empty() { ": none" } else { "" })?;
+            for Entry { name, state, details } in entries {
+                writeln!(text, "  {}: {state}", printable(name))?;
+                details.iter().try_for_each(|detail| writeln!(text, "    {}", printable(detail)))?;
+            }
+        }
+        writeln!(text, "\nNext")?;
+        self.next.iter().try_for_each(|step| writeln!(text, "  {}", printable(step)))?;
+        Ok(text)
+    }
+}
+
+struct Case<'a> {
+    parts: &'a Parts,
+    injected: Injected<'a>,
+    record: PodRecord,
+    namespace: &'a str,
+    namespace_labels: &'a Labels,
+    left_alone: Option<&'static str>,
+    /// Whether every policy could be read.
+    is_complete: bool,
+}
+
+impl<'a> Case<'a> {
+    fn new(
+        parts: &'a Parts,
+        namespace: &'a str,
+        namespace_labels: &'a Labels,
+        obstacle: Option<&'static str>,
+        is_complete: bool,
+    ) -> Self {
+        let injected = Injected::find(&parts.pod);
+        let left_alone = skip::pod(&parts.pod, &injected).or(obstacle);
+        Self { parts, injected, record: parts.record(&[]), namespace, namespace_labels, left_alone, is_complete }
+    }
+
+    fn explain(&self, snapshot: &Snapshot, explanation: &mut Explanation) {
+        let in_namespace = snapshot.in_namespace(self.namespace, self.namespace_labels);
+        let selection =
+            Selection::new(&in_namespace, self.parts.pod.labels(), |policy| policy.status.bundle_digest.is_some());
+        explanation.policies = snapshot.trust.iter().map(|policy| self.policy(policy, &selection)).collect();
+        explanation.containers = self
+            .parts
+            .pod
+            .all_containers()
+            .filter(|container| !is_helper(container))
+            .map(|container| self.container(container))
+            .collect();
+
+        let any = |entries: &[Entry], states: &[&str]| entries.iter().any(|entry| states.contains(&entry.state));
+        let next = &mut explanation.next;
+        if let Some(reason) = self.left_alone {
+            return next.push(format!("The webhook leaves this pod alone: {reason}. To change that, remove the cause and create the pod again."));
+        }
+        next.extend(selection.warnings.iter().map(|warning| format!("Note: {warning}.")));
+        if any(&explanation.policies, &["stale", "missed"]) {
+            next.push(match &self.record.owner {
+                Some((kind, name)) if crate::policy::trust::rollout::RESTARTABLE_KINDS.contains(&kind.as_str()) => {
+                    format!("Restart it: kubectl -n {} rollout restart {}/{name}", self.namespace, kind.to_lowercase())
+                }
+                _ => "Delete the pod and create it again.".into(),
+            });
+            next.push("If the new pod is missed too, run `rootgraft status`.".into());
+        } else if any(&explanation.containers, &["failed"]) {
+            next.push(
+                "Remove the cause of the helper's failure, or name the container in rootgraft.dev/skip-containers."
+                    .into(),
+            );
+        } else if any(&explanation.policies, &["current"]) {
+            next.push("Nothing: the pod has the current roots. A client that still refuses has its roots compiled in or configured by hand.".into());
+        } else if any(&explanation.policies, &["waiting", "not applied"]) {
+            next.push("Repair the policy's source; `rootgraft status` shows when it is ready.".into());
+        } else if self.is_complete {
+            next.push("No policy matches. Apply one, or change its selectors, and create the pod again.".into());
+        }
+    }
+
+    fn policy(&self, policy: &Policy, selection: &Selection) -> Entry {
+        let (spec, current) = (&policy.spec, policy.status.bundle_digest.as_deref());
+        let is_listed =
+            spec.target_namespaces.is_empty() || spec.target_namespaces.iter().any(|name| name == self.namespace);
+        let got: Vec<_> = self
+            .record
+            .bundles
+            .iter()
+            .filter(|(name, _)| *name == policy.config_map)
+            .filter_map(|(_, got)| got.as_deref())
+            .collect();
+        let (state, why) = if !is_listed {
+            ("no match", "targetNamespaces does not list the pod's namespace".into())
+        } else if !spec.namespace_selector.matches(self.namespace_labels) {
+            (
+                "no match",
+                format!(
+                    "the namespace's labels do not match namespaceSelector {}",
+                    serde_json::json!(spec.namespace_selector)
+                ),
+            )
+        } else if !spec.trust.pod_selector.matches(self.parts.pod.labels()) {
+            (
+                "no match",
+                format!("the pod's labels do not match podSelector {}", serde_json::json!(spec.trust.pod_selector)),
+            )
+        } else if let Some(reason) = self.left_alone {
+            ("left alone", format!("its selectors match, but {reason}"))
+        } else if selection.applied.iter().all(|applied| applied.id != policy.id) {
+            ("not applied", "its selectors match, but it is invalid or has no bundle".into())
+        } else if !self.is_complete {
+            ("matches", "its selectors match".into())
+        } else {
+            match (self.record.standing(selection, policy, current), current) {
+                (Standing::Missed, _) => ("missed", "its selectors match, but the pod was made before the policy, while the webhook was down, or where a quota blocks its ConfigMap".into()),
+                (_, None) => ("waiting", "its selectors match, and the pod waits for its first bundle".into()),
+                (Standing::Current, Some(digest)) => ("current", format!("its selectors match, and the pod has bundle {digest}")),
+                (Standing::Stale, Some(digest)) if got.iter().any(|got| *got != digest) => {
+                    ("stale", format!("the bundle changed after the pod started: it has {}, and the policy now has {digest}", got.join(" and ")))
+                }
+                (Standing::Stale, _) => ("stale", "the settings or the set of matching policies changed after the pod started".into()),
+            }
+        };
+        let unready =
+            Condition::find(&policy.status.conditions, READY).filter(|ready| !ready.holds() && state != "no match");
+        let details = [why]
+            .into_iter()
+            .chain(unready.map(|ready| format!("it is not Ready ({}): {}", ready.reason, ready.message)));
+        Entry { name: policy.id.to_string(), state, details: details.collect() }
+    }
+
+    fn container(&self, container: &'a Container) -> Entry {
+        let (pod, name) = (&self.parts.pod, container.name.clone());
+        let mut details: Vec<_> = Layout::of(pod, &self.injected, container).warnings(&name).collect();
+        let Some(store) = self.injected.store_of(container) else {
+            let mesh: Vec<_> = MESH_CONTAINERS.split(',').map(String::from).collect();
+            details.extend(skip::container(pod, container, &mesh).map(String::from));
+            return Entry { name, state: "got nothing", details };
+        };
+        let mounts = container.volume_mounts.iter().filter(|mount| self.injected.has_mount(mount));
+        details
+            .push(format!("mounts: {}", mounts.map(|mount| mount.mount_path.as_str()).collect::<Vec<_>>().join(", ")));
+        let known = container.env.iter().filter(|variable| known_variables().any(|known| known == variable.name));
+        let (ours, own): (Vec<_>, Vec<_>) =
+            known.partition(|variable| variable.value.as_ref().is_some_and(|value| value.contains(OWN_MOUNT)));
+        for (title, variables) in
+            [("variables", ours), ("its own values win for", own)].into_iter().filter(|(_, list)| !list.is_empty())
+        {
+            details.push(format!(
+                "{title}: {}",
+                variables.iter().map(|variable| variable.name.as_str()).collect::<Vec<_>>().join(", ")
+            ));
+        }
+        let config_maps = container.env_from.iter().filter_map(variables_config_map);
+        details.extend(
+            config_maps.map(|name| format!("variables: from ConfigMap {name}, unless its own envFrom sets them")),
+        );
+        let state = match self.parts.status.report_of(store) {
+            None => "injected; its helper has not finished",
+            Some(Err(cause)) => {
+                details.push(format!("helper {store} failed: {cause}"));
+                "failed"
+            }
+            Some(Ok(report)) => {
+                let public = if report.public_roots { ", with the built-in public roots" } else { "" };
+                details.push(format!("its store holds {} certificates{public}", report.certificates));
+                details.extend(report.warnings.iter().map(|warning| format!("warning: {warning}")));
+                "injected"
+            }
+        };
+        Entry { name, state, details }
+    }
+}

@@ -1,0 +1,88 @@
+//! The commands that ask a cluster what is wrong. They read it with the user's own rights, not through the server.
+
+pub mod explain;
+mod probes;
+pub mod status;
+pub mod wait;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use kube::api::{DynamicObject, ListParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config};
+
+use crate::cluster::request::bounded;
+use crate::cluster::{client, policy_api};
+use crate::policy::labels::NAME_LABEL;
+
+/// kubectl's flags.
+#[derive(clap::Args)]
+pub struct Connection {
+    /// The kubeconfig file [default: $KUBECONFIG, then ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The context to use [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Output {
+    Text,
+    Json,
+}
+
+impl Connection {
+    fn run(&self, command: impl AsyncFnOnce(Client) -> Result<ExitCode>) -> Result<ExitCode> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(async {
+            command(client::connect(self.config().await.context("cannot load the kubeconfig")?)?).await
+        })
+    }
+
+    async fn config(&self) -> Result<Config> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        Ok(match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+            (None, None) => Config::infer().await?,
+        })
+    }
+}
+
+/// What the pod webhook's configuration says of the installation.
+struct Installed {
+    namespace: String,
+    excluded: Vec<String>,
+}
+
+impl Installed {
+    /// `None` if there is no such configuration.
+    async fn find(client: &Client) -> Result<Option<Self>> {
+        let api = Api::<MutatingWebhookConfiguration>::all(client.clone());
+        let found = bounded(api.get_opt("rootgraft"))
+            .await
+            .context("cannot read the MutatingWebhookConfiguration rootgraft")?;
+        let Some(webhook) = found.and_then(|found| found.webhooks?.into_iter().next()) else { return Ok(None) };
+        let requirements =
+            webhook.namespace_selector.and_then(|selector| selector.match_expressions).unwrap_or_default();
+        let exclusions = requirements
+            .into_iter()
+            .filter(|requirement| requirement.key == NAME_LABEL && requirement.operator == "NotIn");
+        Ok(Some(Self {
+            namespace: webhook
+                .client_config
+                .service
+                .map_or_else(|| "rootgraft-system".into(), |service| service.namespace),
+            excluded: exclusions.filter_map(|requirement| requirement.values).flatten().collect(),
+        }))
+    }
+}
+
+async fn list_policies(client: &Client, kind: &str, namespace: Option<&str>) -> Result<Vec<DynamicObject>> {
+    let listed = bounded(policy_api(client, kind, namespace).list(&ListParams::default())).await;
+    Ok(listed.with_context(|| format!("cannot list {kind} objects"))?.items)
+}

@@ -1,0 +1,195 @@
+//! Manifest files as people save them, read the way kubectl reads them.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::{Value, json};
+
+pub struct Document {
+    pub object: Value,
+    /// The YAML that it was read from, while that still holds.
+    pub text: Option<String>,
+    /// `file:line`.
+    pub place: String,
+}
+
+pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Document>> {
+    let mut documents = Vec::new();
+    for path in paths {
+        let (name, bytes) = read_file(path)?;
+        let text = decode(&bytes).with_context(|| format!("{name} is not UTF-8, UTF-16 or UTF-32 text"))?;
+        documents.extend(parse(&name, &text.replace("\r\n", "\n").replace('\r', "\n"))?);
+    }
+    Ok(documents)
+}
+
+/// A name for messages, and the contents.
+pub fn read_file(path: &Path) -> Result<(String, Vec<u8>)> {
+    if path != Path::new("-") {
+        let name = path.display().to_string();
+        return Ok((name.clone(), std::fs::read(path).with_context(|| format!("cannot read {name}"))?));
+    }
+    let mut bytes = Vec::new();
+    std::io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
+    Ok(("standard input".into(), bytes))
+}
+
+/// Manifests start with ASCII, so the zero bytes of the first character tell the encoding when there is no mark.
+fn decode(bytes: &[u8]) -> Result<String> {
+    let utf32 = |unit: fn([u8; 4]) -> u32| -> Result<String> {
+        let (units, []) = bytes.as_chunks() else { bail!("it ends in the middle of a character") };
+        units.iter().map(|&bytes| Ok(char::try_from(unit(bytes))?)).collect()
+    };
+    let utf16 = |unit: fn([u8; 2]) -> u16| -> Result<String> {
+        let (units, []) = bytes.as_chunks() else { bail!("it ends in the middle of a character") };
+        Ok(char::decode_utf16(units.iter().copied().map(unit)).collect::<Result<_, _>>()?)
+    };
+    let text = match bytes {
+        [0xff, 0xfe, 0, 0, ..] | [_, 0, 0, 0, ..] => utf32(u32::from_le_bytes)?,
+        [0, 0, ..] => utf32(u32::from_be_bytes)?,
+        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, ..] => utf16(u16::from_be_bytes)?,
+        _ => str::from_utf8(bytes)
+            .map_err(|error| anyhow!("line {} has an invalid byte", line_at(bytes, error.valid_up_to())))?
+            .into(),
+    };
+    // Joining files leaves marks at the start of lines.
+    Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
+}
+
+fn line_at(text: &[u8], offset: usize) -> usize {
+    text[..offset].split(|&byte| byte == b'\n').count()
+}
+
+fn parse(name: &str, text: &str) -> Result<Vec<Document>> {
+    // YAML's flow style starts the same way, so JSON's complaint stands only if YAML has one too.
+    let documents = match text.trim_start().starts_with(['{', '[']).then(|| parse_json(name, text)) {
+        Some(Ok(documents)) => documents,
+        Some(Err(error)) => parse_yaml(name, text).or(Err(error))?,
+        None => parse_yaml(name, text)?,
+    };
+    for Document { object, place, .. } in &documents {
+        let has = |field: &str| object[field].is_string();
+        ensure!(
+            has("apiVersion") && has("kind"),
+            "{place}: this is not a Kubernetes object: it lacks apiVersion or kind"
+        );
+    }
+    Ok(documents)
+}
+
+fn parse_json(name: &str, text: &str) -> Result<Vec<Document>> {
+    let (mut values, mut documents) = (serde_json::Deserializer::from_str(text).into_iter::<Value>(), Vec::new());
+    let (mut line, mut counted) = (1, 0);
+    loop {
+        let start = text.len() - text[values.byte_offset()..].trim_start().len();
+        (line, counted) = (line + text[counted..start].matches('\n').count(), start);
+        let Some(value) = values.next() else { return Ok(documents) };
+        let objects = match value.map_err(|error| anyhow!("{name}:{}: {error}", error.line()))? {
+            Value::Array(objects) => objects,
+            object => vec![object],
+        };
+        documents.extend(objects.into_iter().map(|object| Document {
+            object,
+            text: None,
+            place: format!("{name}:{line}"),
+        }));
+    }
+}
+
+fn parse_yaml(name: &str, text: &str) -> Result<Vec<Document>> {
+    let mut pieces = vec![(1, String::new())];
+    for (number, line) in (1..).zip(text.split_inclusive('\n')) {
+        // A marker at the start of a line ends a document whatever came before, even inside a block of text.
+        let after_marker = line
+            .strip_prefix("---")
+            .or(line.strip_prefix("..."))
+            .filter(|rest| rest.chars().next().is_none_or(char::is_whitespace));
+        if after_marker.is_some() {
+            pieces.push((number, String::new()));
+        }
+        if let Some((_, piece)) = pieces.last_mut() {
+            piece.push_str(after_marker.map_or(line, |rest| rest.trim_start_matches([' ', '\t'])));
+        }
+    }
+    let mut documents = Vec::new();
+    for (first_line, piece) in pieces {
+        let is_content = |line: &str| !line.trim().is_empty() && !line.trim_start().starts_with(['#', '%']);
+        let Some(blank_lines) = piece.lines().position(is_content) else { continue };
+        let object: Value = serde_saphyr::from_str_with_options(&piece, yaml_options()).map_err(|error| {
+            let line = error.location().and_then(|location| usize::try_from(location.line()).ok()).unwrap_or(1);
+            // The parser counts lines from the start of the document.
+            let message = error.to_string();
+            let message = message.split(" at line ").next().unwrap_or_default();
+            anyhow!("{name}:{}: {message}", first_line + line.saturating_sub(1))
+        })?;
+        if !object.is_null() {
+            documents.push(Document {
+                object,
+                place: format!("{name}:{}", first_line + blank_lines),
+                text: Some(piece),
+            });
+        }
+    }
+    Ok(documents)
+}
+
+/// As lenient as kubectl, whose YAML is 1.1. A snippet in an error could show a Secret.
+fn yaml_options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
+        legacy_octal_numbers: true,
+        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+        with_snippet: false,
+        budget: serde_saphyr::budget! { max_events: 20_000_000, max_nodes: 10_000_000, enforce_alias_anchor_ratio: false },
+    }
+}
+
+pub fn to_yaml(documents: &[Document]) -> Result<String> {
+    let mut yaml = String::new();
+    for Document { object, text, .. } in documents {
+        // A block of text at the very end of a file would gain the newline that the next marker needs.
+        let text = text.as_ref().filter(|text| text.ends_with('\n'));
+        let text = text.map_or_else(|| serde_saphyr::to_string(object), |text| Ok(text.clone()))?;
+        yaml.extend(["---\n", text.trim_start_matches('\n')]);
+    }
+    Ok(yaml)
+}
+
+pub fn to_json(documents: &[Document]) -> Result<String> {
+    let items: Vec<_> = documents.iter().flat_map(|document| objects(&document.object)).collect();
+    Ok(serde_json::to_string_pretty(&json!({"apiVersion": "v1", "kind": "List", "items": items}))? + "\n")
+}
+
+/// The object, or the items of a List. Those of a typed list, such as a PodList, get their kind.
+pub fn objects(object: &Value) -> Vec<Value> {
+    let item_kind = object["kind"].as_str().and_then(|kind| kind.strip_suffix("List"));
+    let Some((kind, items)) = item_kind.zip(object["items"].as_array()) else { return vec![object.clone()] };
+    let typed = |item: &Value| {
+        let mut item = item.clone();
+        if let Some(fields) = item.as_object_mut().filter(|_| !kind.is_empty()) {
+            fields.entry("apiVersion").or_insert_with(|| object["apiVersion"].clone());
+            fields.entry("kind").or_insert_with(|| kind.into());
+        }
+        objects(&item)
+    };
+    items.iter().flat_map(typed).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn any_bytes_give_documents_or_an_error_with_a_line(bytes in "(---|\\.\\.\\.|[ \n{}\\[\\]:#&*é\"a-]|kind: a|apiVersion: b){0,20}") {
+            let text = decode(bytes.as_bytes()).unwrap();
+            if let Err(error) = parse("f", &text) {
+                let line: usize = error.to_string().split(':').nth(1).unwrap().parse().unwrap();
+                prop_assert!((1..=text.lines().count() + 2).contains(&line), "{error}");
+            }
+        }
+    }
+}

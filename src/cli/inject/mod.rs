@@ -1,0 +1,75 @@
+//! `rootgraft inject`: the webhook's change, made to files.
+
+mod documents;
+mod policies;
+mod workloads;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use self::documents::Document;
+use self::policies::Policies;
+use self::workloads::Injector;
+use crate::admission::pod::Options;
+use crate::pod::skip::MESH_CONTAINERS;
+
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("trust").required(true).multiple(true)))]
+pub struct Args {
+    /// YAML or JSON manifests; - is standard input
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
+    filename: Vec<PathBuf>,
+    /// A file of CA certificates for every pod to trust
+    #[arg(long, value_name = "CA_FILE", group = "trust")]
+    ca: Vec<PathBuf>,
+    /// Trust policies. Their sources, and namespaces' labels, are looked up in these files and in the manifests
+    #[arg(long, value_name = "FILE", group = "trust")]
+    policy: Vec<PathBuf>,
+    /// The image that holds /rootgraft-init
+    #[arg(long, value_name = "IMAGE", default_value = concat!("rootgraft:", env!("CARGO_PKG_VERSION")), value_parser = crate::app::policies::image)]
+    init_image: String,
+    /// The namespace that policies take objects without one to be in
+    #[arg(short, long, default_value = "default")]
+    namespace: String,
+    /// Containers to leave alone, by name
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = MESH_CONTAINERS)]
+    skip_containers: Vec<String>,
+    /// yaml keeps untouched documents as they were written; json prints one List
+    #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
+    output: Output,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Output {
+    Yaml,
+    Json,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut warnings = Vec::new();
+    let (policy_files, manifests) = (documents::read_all(&args.policy)?, documents::read_all(&args.filename)?);
+    let policies = Policies::load(&args.ca, &policy_files, &manifests, &args.namespace, &mut warnings)?;
+    let options = Options { init_image: args.init_image, skip_containers: args.skip_containers, ..Options::default() };
+    let mut injector = Injector::new(&policies, &options, &manifests);
+
+    let mut output = Vec::new();
+    for document in manifests {
+        let place = document.place.clone();
+        match injector.inject(&document.object).with_context(|| place.clone())? {
+            Some(objects) => {
+                output.extend(objects.into_iter().map(|object| Document { object, text: None, place: place.clone() }))
+            }
+            None => output.push(document),
+        }
+        warnings.extend(injector.warnings.drain(..).map(|warning| format!("{place}: {warning}")));
+    }
+    for warning in warnings {
+        eprintln!("warning: {}", super::printable(&warning));
+    }
+    super::print(&match args.output {
+        Output::Yaml => documents::to_yaml(&output)?,
+        Output::Json => documents::to_json(&output)?,
+    })
+}

@@ -1,0 +1,127 @@
+//! Finds the pod in a workload and applies the webhook's patch to it.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::documents::{self, Document};
+use super::policies::Policies;
+use crate::admission::pod::{self, Grant, Options};
+use crate::contract::digest;
+use crate::pod::injected::Injected;
+use crate::pod::skip;
+use crate::pod::view::Pod;
+use crate::policy::trust::names;
+use crate::policy::trust::selection::Selection;
+
+/// Other groups have kinds of the same names and other shapes, so the version counts too.
+fn pod_pointer(object: &Value) -> Option<&'static str> {
+    match (object["apiVersion"].as_str()?, object["kind"].as_str()?) {
+        ("v1", "Pod") => Some(""),
+        ("apps/v1", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet")
+        | ("batch/v1", "Job")
+        | ("v1", "ReplicationController") => Some("/spec/template"),
+        ("batch/v1", "CronJob") => Some("/spec/jobTemplate/spec/template"),
+        _ => None,
+    }
+}
+
+pub struct Injector<'a> {
+    policies: &'a Policies,
+    options: &'a Options,
+    pub warnings: Vec<String>,
+    /// The ConfigMaps in the output, by namespace and name.
+    config_maps: HashSet<(String, String)>,
+    /// A digest of each namespace's first workload. As part of the ConfigMaps' names, it keeps two Helm releases in
+    /// one namespace from claiming the same one.
+    owners: HashMap<String, String>,
+}
+
+impl<'a> Injector<'a> {
+    pub fn new(policies: &'a Policies, options: &'a Options, manifests: &[Document]) -> Self {
+        let objects = manifests.iter().flat_map(|document| documents::objects(&document.object));
+        let config_maps = objects.filter(|object| object["kind"] == "ConfigMap");
+        let config_maps =
+            config_maps.map(|object| (policies.namespace_of(&object).into(), name_of(&object).into())).collect();
+        Self { policies, options, warnings: Vec::new(), config_maps, owners: HashMap::new() }
+    }
+
+    /// What takes the document's place, or `None` if it stays as it is.
+    pub fn inject(&mut self, document: &Value) -> Result<Option<Vec<Value>>> {
+        let (mut output, mut changed) = (Vec::new(), false);
+        for mut object in documents::objects(document) {
+            if let Some(pointer) = pod_pointer(&object) {
+                let title = format!("{} {}", object["kind"].as_str().unwrap_or_default(), name_of(&object));
+                let before = object.clone();
+                let config_maps = self.inject_pod(&mut object, pointer, &title).context(title)?;
+                changed |= object != before || !config_maps.is_empty();
+                output.extend(config_maps);
+            }
+            output.push(object);
+        }
+        Ok(changed.then_some(output))
+    }
+
+    /// Returns the ConfigMaps that the pod needs and the output still lacks.
+    fn inject_pod(&mut self, object: &mut Value, pointer: &str, title: &str) -> Result<Vec<Value>> {
+        let policies = self.policies;
+        let (namespace, written_namespace) =
+            (policies.namespace_of(object).to_owned(), object["metadata"]["namespace"].clone());
+        let template = object
+            .pointer_mut(pointer)
+            .with_context(|| format!("it has no {}", pointer.trim_start_matches('/').replace('/', ".")))?;
+        let pod = Pod::deserialize(&*template).context("its pod is not valid")?;
+        let injected = Injected::find(&pod);
+        let mut warn = |warning: &str| self.warnings.push(format!("{title}: {warning}"));
+        if let Some(reason) = skip::pod(&pod, &injected).filter(|reason| *reason != skip::OFFLINE) {
+            warn(&format!("left alone: {reason}"));
+            return Ok(Vec::new());
+        }
+        let labels = policies.labels_of(&namespace).unwrap_or_else(|labels| {
+            if policies.snapshot.trust.iter().any(|policy| !policy.spec.namespace_selector.is_empty()) {
+                warn(&format!("Namespace {namespace} is in none of the files, so selectors see it without labels"));
+            }
+            labels
+        });
+        let selection = Selection::new(&policies.snapshot.in_namespace(&namespace, &labels), pod.labels(), |_| true);
+        if selection.applied.is_empty() {
+            warn("no policy matches it");
+        }
+
+        let owner = self.owners.entry(namespace.clone()).or_insert_with(|| digest(title.as_bytes())[..6].into());
+        // Named after their contents, so that a changed CA changes the template and rolls the pods.
+        let bundles = selection.rooted().filter_map(|policy| policies.bundles.get(&policy.id));
+        let bundles: BTreeMap<_, _> =
+            bundles.map(|bundle| (format!("{}{owner}-{}", names::OFFLINE, bundle.digest), bundle)).collect();
+        let variables_prefix = &format!("{}{owner}-", names::OFFLINE_VARIABLES);
+        let named = bundles.iter().map(|(name, bundle)| (name.as_str(), bundle.digest.as_str()));
+        let grant = Grant { bundles: named.collect(), settings: &selection.settings, variables_prefix };
+        let injection = pod::inject(&pod, &injected, &grant, self.options);
+        selection.warnings.iter().chain(&injection.warnings).for_each(|warning| warn(warning));
+        json_patch::patch(template, &serde_json::from_slice::<json_patch::Patch>(&injection.patch.into_json())?)?;
+
+        let roots = bundles.iter().map(|(name, bundle)| (name.clone(), &bundle.data));
+        let variables = injection
+            .variables
+            .iter()
+            .map(|variables| (format!("{variables_prefix}{}", variables.digest), &variables.values));
+        let missing =
+            roots.chain(variables).filter(|(name, _)| self.config_maps.insert((namespace.clone(), name.clone())));
+        Ok(missing
+            .map(|(name, data)| {
+                let mut metadata = json!({"name": name});
+                if written_namespace.is_string() {
+                    metadata["namespace"] = written_namespace.clone();
+                }
+                json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
+            })
+            .collect())
+    }
+}
+
+fn name_of(object: &Value) -> &str {
+    let metadata = &object["metadata"];
+    metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or_default()
+}
