@@ -240,8 +240,8 @@ impl ControlPlane {
     }
 
     #[track_caller]
-    pub fn patch(&self, path: &str, patch: &Value) -> Value {
-        self.succeed("PATCH", path, patch)
+    pub fn patch(&self, path: &str, change: &Value) -> Value {
+        self.succeed("PATCH", path, change)
     }
 
     #[track_caller]

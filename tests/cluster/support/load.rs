@@ -9,7 +9,7 @@ use super::{ControlPlane, Server};
 pub const TRUST_DELAY: &str = "4s";
 
 /// Runs `scenario` under load, and fails if a single admission or probe does.
-pub fn without_failures(cluster: &ControlPlane, probed: &[Server], scenario: impl FnOnce()) {
+pub fn without_failures(cluster: &ControlPlane, servers: &[Server], scenario: impl FnOnce()) {
     let (running, _) = tokio::sync::watch::channel(());
     let repeat = |pause, action: &(dyn Fn() -> Result<(), String> + Sync)| {
         let mut results = vec![action()];
@@ -24,10 +24,10 @@ pub fn without_failures(cluster: &ControlPlane, probed: &[Server], scenario: imp
         let guard = running.subscribe();
         let admit = || repeat(Duration::from_millis(40), &|| cluster.admit().map_err(|reply| reply.body));
         let admitters = [scope.spawn(admit), scope.spawn(admit)];
-        let prober = scope.spawn(|| repeat(Duration::from_millis(250), &|| probe(cluster, probed)));
+        let prober_thread = scope.spawn(|| repeat(Duration::from_millis(250), &|| probe(cluster, servers)));
         scenario();
         drop(guard);
-        (admitters.map(|thread| thread.join().unwrap()).concat(), prober.join().unwrap())
+        (admitters.map(|thread| thread.join().unwrap()).concat(), prober_thread.join().unwrap())
     });
     println!("{} admissions, {} rounds of probes", admissions.len(), probes.len());
     let failures: Vec<_> = admissions.into_iter().chain(probes).filter_map(Result::err).collect();
