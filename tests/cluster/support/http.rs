@@ -49,8 +49,12 @@ pub fn connect(port: u16) -> io::Result<TcpStream> {
 pub fn handshake(port: u16, name: &str, ca_pem: &[u8]) -> io::Result<Tls> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca_pem).flatten());
-    #[expect(deprecated, reason = "it picks the one provider that is built in")]
-    let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    #[expect(deprecated, reason = "it is the one provider that is built in")]
+    let mut provider = rustls::crypto::ring::default_provider();
+    // In an unoptimised build this is several times as fast as X25519, and some tests shake hands by the thousand.
+    provider.kx_groups = vec![rustls::crypto::ring::kx_group::SECP256R1];
+    let config = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions().unwrap();
+    let config = config.with_root_certificates(roots).with_no_client_auth();
     let connection = ClientConnection::new(Arc::new(config), name.to_owned().try_into().unwrap()).unwrap();
     let mut tls = StreamOwned::new(connection, connect(port)?);
     while tls.conn.is_handshaking() {
