@@ -51,7 +51,7 @@ impl HashNames {
             for folder in folders {
                 let name = self.name(tree, folder, hash, root);
                 if tree.get(&name).is_none() {
-                    tree.link(name, &top);
+                    tree.shortcut(name, &top);
                 }
             }
         }

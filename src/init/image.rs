@@ -104,6 +104,10 @@ impl Image {
         self.reach(path.as_ref()).is_ok_and(|path| path.is_file())
     }
 
+    pub fn is_folder(&self, path: &Path) -> bool {
+        self.reach(path).is_ok_and(|path| path.is_dir())
+    }
+
     /// The names in a folder, sorted.
     pub fn list(&self, folder: &Path) -> io::Result<Vec<OsString>> {
         let names = fs::read_dir(self.reach(folder)?)?.map(|entry| Ok(entry?.file_name()));

@@ -61,10 +61,10 @@ fn jdk_truststores(image: &Image) -> Vec<PathBuf> {
     let launchers = image.distinct(image.folders_in("PATH").map(|folder| folder.join("java")));
     let on_path = launchers.iter().filter_map(|launcher| Some(launcher.parent()?.parent()?.to_owned()));
     let usual = USUAL_HOMES.iter().flat_map(|pattern| image.expand(Path::new("/"), pattern));
-    let folders =
-        named.chain(on_path).chain(usual).flat_map(|home| ["lib/security", "jre/lib/security"].map(|to| home.join(to)));
+    let homes = named.chain(on_path).chain(usual).filter(|home| image.is_folder(home));
+    let folders = homes.flat_map(|home| ["lib/security", "jre/lib/security"].map(|to| home.join(to)));
     let preferred = |folder: PathBuf| {
         ["jssecacerts", "cacerts"].map(|name| folder.join(name)).into_iter().find(|path| image.is_file(path))
     };
-    folders.filter_map(preferred).collect()
+    folders.filter(|folder| image.is_folder(folder)).filter_map(preferred).collect()
 }

@@ -32,7 +32,7 @@ const MARKED_BUNDLE: &str = "/etc/pki/ca-trust/extracted/openssl/ca-bundle.trust
 const BLOCKLISTS: [&str; 2] = ["/etc/pki/ca-trust/source/bl*/*", "/etc/pki/trust/bl*/*"];
 
 const PYTHON_BUNDLES: [&str; 2] = ["certifi/cacert.pem", "grpc/_cython/_credentials/roots.pem"];
-/// Stands above each root that those two files are shipped with.
+/// Stands above each root that certifi is shipped with. In a file without it, every root counts as appended.
 const PYTHON_SHIPPED_MARK: &str = "# SHA256 Fingerprint:";
 
 pub struct Roots {

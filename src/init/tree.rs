@@ -19,6 +19,8 @@ pub enum Content {
     Copy(Access),
     Bytes(Vec<u8>),
     Link(PathBuf),
+    /// A hard link to another path in the store, which costs a fraction of a new inode.
+    SameAs(PathBuf),
 }
 
 pub struct Node {
@@ -81,6 +83,18 @@ impl Tree {
         if path != target.as_ref() {
             let up: PathBuf = path.components().skip(1).map(|_| "..").collect();
             self.put(path, Content::Link(up.join(target)));
+        }
+    }
+
+    /// Like `link`, but cheaper where the target, at the top of the store, leads on to an absolute link.
+    pub fn shortcut(&mut self, path: PathBuf, target: &Path) {
+        let leads_to = |path: &Path| match self.get(path) {
+            Some(Node { content: Content::Link(next), .. }) => Some(next),
+            _ => None,
+        };
+        match leads_to(target).filter(|next| leads_to(next).is_some_and(|end| end.is_absolute())) {
+            Some(next) => self.put(path, Content::SameAs(next.clone())),
+            None => self.link(path, target),
         }
     }
 

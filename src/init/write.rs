@@ -13,8 +13,10 @@ use crate::contract::STORE_DIR;
 pub fn store(image: &Image, tree: &Tree) -> Result<(), Error> {
     let store = image.locate(STORE_DIR);
     empty(&store).map_err(cannot("use", Path::new(STORE_DIR)))?;
-    for (path, node) in tree.iter() {
-        match (create(image, &store.join(path), node), &node.origin) {
+    let (hard_links, others): (Vec<_>, Vec<_>) =
+        tree.iter().partition(|(_, node)| matches!(node.content, Content::SameAs(_)));
+    for (path, node) in others.into_iter().chain(hard_links) {
+        match (create(image, &store, path, node), &node.origin) {
             (Ok(()), _) => {}
             (Err(cause), Some(origin)) => image.warn_of(origin, Some(format_args!("not carried over: {cause}"))),
             (Err(cause), None) => return Err(cannot("write", &Path::new(STORE_DIR).join(path))(cause)),
@@ -47,11 +49,16 @@ fn empty(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn create(image: &Image, path: &Path, node: &Node) -> io::Result<()> {
+fn create(image: &Image, store: &Path, name: &Path, node: &Node) -> io::Result<()> {
+    let path = &store.join(name);
     // Private until its permissions are set, and never written through a link that an app left behind.
     let new_file = || File::options().write(true).create_new(true).mode(0o600).open(path);
     match &node.content {
         Content::Link(target) => symlink(target, path),
+        // Some sandboxes' file systems have no hard links.
+        Content::SameAs(link) => {
+            fs::hard_link(store.join(link), path).or_else(|_| symlink(fs::read_link(store.join(link))?, path))
+        }
         Content::Folder(_) if path.symlink_metadata().is_ok_and(|left| left.is_dir()) => Ok(()),
         Content::Folder(_) => fs::create_dir(path).and_then(|()| set_mode(path, 0o755)),
         Content::Bytes(bytes) => {

@@ -17,7 +17,13 @@ mod sst;
 mod text;
 
 pub use bundle::Bundle;
-pub use certificate::{Certificate, date};
+pub use certificate::Certificate;
+#[cfg(feature = "server")]
+pub use certificate::date;
 pub use error::ReadError;
-pub use read::{MAX_BYTES, Reading, read, read_store};
+#[cfg(feature = "server")]
+pub use read::Reading;
+#[cfg(any(feature = "server", test, fuzzing))]
+pub use read::read;
+pub use read::{MAX_BYTES, read_store};
 pub use text::printable;

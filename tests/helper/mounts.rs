@@ -54,7 +54,7 @@ fn check(image: &Image, own: &[&String], bundles: &[&str], truststores: &[&str],
 
     let expected = set(&[own, &[&image.policy]].concat());
     let hash = |root: &String| (root.clone(), format!("{}.0", image.openssl_x509(root, &["-noout", "-hash"]).trim()));
-    let hashes: Vec<_> = expected.iter().map(hash).collect();
+    let names: Vec<_> = expected.iter().map(hash).collect();
     for order in orders() {
         let container = TempDir::new().unwrap();
         let find = |path: &str| resolve(container.path(), container.path().into(), Path::new(path));
@@ -76,7 +76,7 @@ fn check(image: &Image, own: &[&String], bundles: &[&str], truststores: &[&str],
             );
         }
         for folder in hashed.iter().chain(&["/etc/ssl/certs"]) {
-            for (root, name) in &hashes {
+            for (root, name) in &names {
                 assert_eq!(&text(&format!("{folder}/{name}")), root, "{folder} after {order:?}");
             }
         }
@@ -117,7 +117,13 @@ fn debian_works_in_every_order() {
     image.link(&format!("/etc/ssl/certs/{}.0", image.openssl_x509(&own, &["-noout", "-hash"]).trim()), "own.pem");
     image.link("/usr/lib/ssl/certs", "/etc/ssl/certs");
     image.link("/usr/lib/ssl/cert.pem", "/etc/ssl/certs/ca-certificates.crt");
-    check(&image, &[&own], &["/usr/lib/ssl/cert.pem"], &["/etc/ssl/certs/java/cacerts"], &["/usr/lib/ssl/certs"]);
+    check(
+        &image,
+        &[&own],
+        &["/usr/lib/ssl/cert.pem"],
+        &["/etc/ssl/certs/java/cacerts"],
+        &["/usr/lib/ssl/certs", "/etc/ssl/certs/pem"],
+    );
 }
 
 const RED_HAT_BUNDLES: [&str; 4] = [

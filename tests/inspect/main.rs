@@ -1,5 +1,6 @@
 //! `rootgraft inspect` on files that OpenSSL and keytool wrote. Policies read their sources with the same code.
-#![cfg(all(test, feature = "server"))]
+#![cfg(test)]
+#![cfg(feature = "server")]
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
@@ -71,7 +72,7 @@ fn however_a_file_was_saved_or_pasted_it_gives_the_same_clean_bundle() {
             assert_eq!((code, &out), (0, expected), "{name}: {err}");
             match left_out.iter().find(|(kind, _)| name.contains(kind)) {
                 Some((_, why)) => {
-                    assert!(err.strip_prefix(&format!("warning: {name} ")).unwrap().contains(why), "{err}")
+                    assert!(err.strip_prefix(&format!("warning: {name} ")).unwrap().contains(why), "{err}");
                 }
                 None => assert_eq!(err, ""),
             }
