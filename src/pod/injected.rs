@@ -20,6 +20,10 @@ pub const BIN_VOLUME: &str = "rootgraft-bin";
 pub const ROOTS_VOLUME: &str = "rootgraft-roots";
 /// Starts the name of a store's volume, and of the container that fills it.
 pub const STORE: &str = "rootgraft-store-";
+/// How much of a digest follows.
+pub const STORE_DIGITS: usize = 12;
+/// The installer has each proxy variable that we set under this prefix, which tells a later pass that it is ours.
+pub const RECORDED: &str = "ROOTGRAFT_SET_";
 
 pub fn is_helper(container: &Container) -> bool {
     let program = container.command.first().map(String::as_str);
@@ -54,7 +58,8 @@ impl<'a> Injected<'a> {
             containers.flat_map(|container| container.volume_mounts.iter()).filter(|mount| mount.name == volume.name)
         };
         for volume in candidates() {
-            let is_store = volume.name.starts_with(STORE)
+            let digest = volume.name.strip_prefix(STORE).and_then(|rest| rest.get(..STORE_DIGITS));
+            let is_store = digest.is_some_and(|digest| digest.bytes().all(|digit| digit.is_ascii_hexdigit()))
                 && volume.empty_dir.is_some()
                 && mounts(volume, false).next().is_some()
                 && mounts(volume, false).all(|mount| is_store_path(&mount.mount_path));
@@ -93,6 +98,12 @@ impl<'a> Injected<'a> {
             .init_containers
             .iter()
             .find(|container| is_helper(container) && container.name.starts_with(INSTALLER))
+    }
+
+    /// The names and values of the proxy variables that we set.
+    pub fn proxy_variables(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let variables = self.installer().into_iter().flat_map(|installer| installer.env.iter());
+        variables.filter_map(|variable| variable.name.strip_prefix(RECORDED).zip(variable.value.as_deref()))
     }
 
     /// The names of the ConfigMaps that hold the pod's roots.

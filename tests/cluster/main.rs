@@ -6,7 +6,16 @@
 mod support;
 
 mod ca_bundles;
+mod conversion;
+mod diagnosis;
+mod examples;
 mod external;
+mod injection;
 mod limits;
+mod namespace_labels;
+mod objects;
 mod replicas;
+mod rollouts;
 mod rotation;
+mod tenancy;
+mod trust_sources;

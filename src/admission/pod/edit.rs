@@ -76,10 +76,8 @@ impl<'a> Editor<'_, 'a> {
 
     fn looks_like_ours(&self, variable: &Variable) -> bool {
         let Some(value) = &variable.value else { return false };
-        let mut recorded = self.injected.installer().into_iter().flat_map(|installer| installer.env.iter());
         (value.contains(OWN_MOUNT) && known_variables().any(|name| name == variable.name))
-            || (variable.name.to_lowercase().ends_with("_proxy")
-                && recorded.any(|ours| ours.name == variable.name && ours.value == variable.value))
+            || self.injected.proxy_variables().any(|ours| ours == (variable.name.as_str(), value.as_str()))
     }
 
     fn helpers(&self, patch: &mut Patch) {
@@ -109,14 +107,9 @@ impl<'a> Editor<'_, 'a> {
         patch.edit_list("/spec/initContainers", list, unwanted, Position::At(position), &wanted);
     }
 
-    /// A store's name stands for its flags, and the installer's variables change along with the stores.
+    /// A store's name stands for its flags.
     fn is_same(&self, found: &Container, helper: &Helper) -> bool {
-        let proxy = &self.grant.settings.proxy.values;
-        let records_proxy = || {
-            proxy.iter().all(|(name, value)| {
-                found.env.iter().any(|ours| ours.name == *name && ours.value.as_ref() == Some(value))
-            })
-        };
+        let proxy = self.grant.settings.proxy.values.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         found.name == helper.name
             && found.image() == helper.image
             && found.resources.clone().unwrap_or_default() == helper.resources.cloned().unwrap_or_default()
@@ -125,7 +118,7 @@ impl<'a> Editor<'_, 'a> {
                 .iter()
                 .filter(|mount| self.injected.has_volume(&mount.name))
                 .all(|mount| self.plan.volumes().any(|name| name == mount.name))
-            && (found.name != self.plan.installer || records_proxy())
+            && (found.name != self.plan.installer || proxy.eq(self.injected.proxy_variables()))
     }
 
     fn volumes(&self, patch: &mut Patch) {

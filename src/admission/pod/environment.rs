@@ -102,7 +102,7 @@ pub struct Environment<'a> {
 impl Environment<'_> {
     /// `outdated` picks out the entries of `env` that an earlier injection left and this one replaces.
     /// Returns whether the container reads the variables from their ConfigMap.
-    pub fn write(&self, patch: &mut Patch, path: &str, outdated: impl Fn(&Variable) -> bool) -> bool {
+    pub fn write(&self, patch: &mut Patch, pointer: &str, outdated: impl Fn(&Variable) -> bool) -> bool {
         let container = self.container;
         let is_defined = |name: &str| container.env.iter().any(|variable| variable.name == name && !outdated(variable));
         let missing: Vec<_> = self
@@ -125,7 +125,7 @@ impl Environment<'_> {
             (!by_config_map || value.contains("$(")).then_some(NewVariable { name, value })
         });
         patch.edit_list(
-            &[path, "/env"].concat(),
+            &[pointer, "/env"].concat(),
             &container.env,
             &outdated,
             Position::End,
@@ -142,7 +142,13 @@ impl Environment<'_> {
             .filter(|_| !is_there)
             .map(|name| serde_json::json!({"configMapRef": {"name": name, "optional": true}}));
         let unwanted = |source: &VariableSource| variables_config_map(source).is_some() && !(is_there && by_config_map);
-        patch.edit_list(&[path, "/envFrom"].concat(), &container.env_from, unwanted, Position::At(0), entry.as_slice());
+        patch.edit_list(
+            &[pointer, "/envFrom"].concat(),
+            &container.env_from,
+            unwanted,
+            Position::At(0),
+            entry.as_slice(),
+        );
         by_config_map
     }
 }

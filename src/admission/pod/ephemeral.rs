@@ -40,10 +40,10 @@ pub fn inject(pod: &Pod, before: &Pod, settings: &Settings, options: &Options) -
             without_java = Variables { values: values.into(), digest: settings.additive.digest.clone() };
             variables = &without_java;
         }
-        let path = format!("/spec/ephemeralContainers/{index}");
+        let pointer = format!("/spec/ephemeralContainers/{index}");
         let mounts: Vec<_> = layout.paths.iter().map(|path| mount(name, path, !shares_all)).collect();
         patch.edit_list(
-            &[&path, "/volumeMounts"].concat(),
+            &[&pointer, "/volumeMounts"].concat(),
             &container.volume_mounts,
             |_| false,
             Position::End,
@@ -51,7 +51,7 @@ pub fn inject(pod: &Pod, before: &Pod, settings: &Settings, options: &Options) -
         );
         Environment { container, variables: Some(variables), config_map_prefix: names::VARIABLES }.write(
             &mut patch,
-            &path,
+            &pointer,
             |_| false,
         );
     }

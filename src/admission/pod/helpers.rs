@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::plan::{Plan, Store};
 use super::{Grant, Options};
 use crate::contract;
-use crate::pod::injected::INSTALLER_PROGRAM;
+use crate::pod::injected::{INSTALLER_PROGRAM, RECORDED};
 use crate::pod::view::{Container, Pod, Resources, SeLinux};
 use crate::policy::trust::names::BUNDLE_KEY;
 
@@ -109,13 +109,13 @@ pub fn containers<'a>(pod: &Pod, plan: &'a Plan, grant: &'a Grant, options: &'a 
         image: &options.init_image,
         image_pull_policy: options.pull_policy.as_deref(),
         command: vec![INSTALLER_PROGRAM, contract::INSTALL],
-        // It has no use for them. They tell a later pass which of a container's proxy variables are ours.
+
         env: grant
             .settings
             .proxy
             .values
             .iter()
-            .map(|(name, value)| serde_json::json!({"name": name, "value": value}))
+            .map(|(name, value)| serde_json::json!({"name": format!("{RECORDED}{name}"), "value": value}))
             .collect(),
         volume_mounts: vec![
             mount(&plan.bin_volume, contract::HELPER_DIR, false),

@@ -69,7 +69,11 @@ impl<'a> Plan<'a> {
             grant.settings.digest,
             grant.settings.proxy.digest
         );
-        let name = free_name(pod, injected, &[injected::STORE, &digest(identity.as_bytes())[..12]].concat());
+        let name = free_name(
+            pod,
+            injected,
+            &[injected::STORE, &digest(identity.as_bytes())[..injected::STORE_DIGITS]].concat(),
+        );
         match self.stores.iter_mut().find(|store| store.name == name) {
             Some(store) if memory_limit(container) > memory_limit(store.model) => store.model = container,
             Some(_) => {}

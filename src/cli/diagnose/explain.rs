@@ -84,7 +84,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         match cluster_wide {
             Ok(policies) => objects.extend(policies),
             Err(error) => {
-                explanation.next.push(format!("Ask a cluster administrator whether the pod is current: {error:#}"))
+                explanation.next.push(format!("Ask a cluster administrator whether the pod is current: {error:#}"));
             }
         }
         let obstacle = match Installed::find(&client).await {

@@ -124,7 +124,7 @@ impl Report {
         let (name, now) = (dns_name(namespace), Timestamp::now());
         match trusted_until(pem("tls.crt"), pem("ca.crt"), &name, now) {
             Ok(expiry) => {
-                self.add(Level::Ok, subject, format!("the serving chain for {name} is valid, and expires at {expiry}"))
+                self.add(Level::Ok, subject, format!("the serving chain for {name} is valid, and expires at {expiry}"));
             }
             Err(cause) => self.add(Level::Problem, subject, format!("the serving chain is not valid: {cause}")),
         }

@@ -59,7 +59,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let place = document.place.clone();
         match injector.inject(&document.object).with_context(|| place.clone())? {
             Some(objects) => {
-                output.extend(objects.into_iter().map(|object| Document { object, text: None, place: place.clone() }))
+                output.extend(objects.into_iter().map(|object| Document { object, text: None, place: place.clone() }));
             }
             None => output.push(document),
         }

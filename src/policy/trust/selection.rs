@@ -50,7 +50,7 @@ mod tests {
     use super::*;
     use crate::policy::trust::samples::policy;
 
-    fn select<'a>(policies: &'a [Policy], has_bundle: bool) -> Selection<'a> {
+    fn select(policies: &[Policy], has_bundle: bool) -> Selection<'_> {
         Selection::new(&policies.iter().collect::<Vec<_>>(), &Labels::new(), |_| has_bundle)
     }
 

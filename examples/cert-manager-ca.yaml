@@ -1,0 +1,13 @@
+# Pods trust a CA that cert-manager keeps in the Secret cert-manager/internal-ca, and are restarted when it changes.
+# cert-manager replaces ca.crt in one step. To keep the old root trusted meanwhile, first copy it to the ConfigMap
+# cert-manager/previous-ca, and delete that once every certificate has been reissued.
+apiVersion: rootgraft.dev/v1
+kind: ClusterTrustPolicy
+metadata:
+  name: internal-ca
+spec:
+  sourceNamespace: cert-manager
+  sources:
+  - secret: {name: internal-ca, keys: [ca.crt]}
+  - configMap: {name: previous-ca, optional: true}
+  onChange: Rollout

@@ -1,0 +1,16 @@
+# Namespaces labelled egress=proxy go through a proxy that inspects TLS, and trust its CA.
+#   kubectl -n rootgraft-system create configmap proxy-ca --from-file=proxy-ca.crt
+apiVersion: rootgraft.dev/v1
+kind: ClusterTrustPolicy
+metadata:
+  name: egress-proxy
+spec:
+  namespaceSelector:
+    matchLabels: {egress: proxy}
+  sources:
+  - configMap: {name: proxy-ca}
+  proxy:
+    http: http://proxy.corp.example:3128
+    https: http://proxy.corp.example:3128
+    # A Service's short name, such as `shop`, is not covered: call it as `shop.NAMESPACE.svc`, or list it here.
+    noProxy: [.corp.example, 10.0.0.0/8]

@@ -1,0 +1,167 @@
+//! The pod webhook behind a real API server.
+
+#[path = "../../src/admission/pod/generator.rs"]
+mod generator;
+
+use proptest::strategy::{Strategy, ValueTree};
+use proptest::test_runner::TestRunner;
+use serde_json::{Value, json};
+
+use crate::objects::{OWN, assert_mentions, core, items, pod, roots_of};
+use crate::support::{Ca, ControlPlane, Server, eventually};
+
+const ROOTS: [&str; 1] = ["rootgraft-cluster-company"];
+
+#[test]
+fn pods_get_trust_and_none_is_broken() {
+    let cluster = ControlPlane::start();
+    let mut server = cluster.serve(&["--log-level", "trace"]);
+    cluster.namespace("shop", &json!({}));
+    cluster.namespace("strict", &json!({"rootgraft.dev/required": "true"}));
+    cluster.policy("company", &json!({"sources": [{"inline": Ca::new("Company").pem}]}));
+    cluster.reason("company", "Published");
+    cluster.injects("strict", &ROOTS);
+
+    helpers_get_no_token(&cluster);
+    a_pod_made_the_instant_after_its_namespace_is_injected(&cluster);
+    excluded_namespaces_get_nothing(&cluster);
+    a_policy_whose_config_map_a_quota_blocks_is_not_applied(&cluster);
+    debugging_works_twice_and_as_a_copy(&cluster);
+    bad_reviews_get_clear_answers(&cluster, &server);
+    generated_pods_are_accepted_in_the_same_qos_class(&cluster);
+    assert!(!server.logs().contains("/mine.pem") && !server.logs().contains("hunter2"), "a pod's env is in the log");
+
+    server.stop();
+    assert!(roots_of(&cluster.create(&core("shop", "pods"), &pod("missed"))).is_empty());
+    assert_mentions(&cluster.dry_run("strict", &pod("p")).unwrap_err().body, &["required-pods.rootgraft.dev"]);
+    let mut critical = pod("p");
+    critical["spec"]["priorityClassName"] = "system-node-critical".into();
+    cluster.dry_run("strict", &critical).unwrap();
+    let _server = cluster.serve(&[]);
+    cluster.status("company", |status| status["missedPodNames"] == json!(["shop/missed"]));
+}
+
+fn helpers_get_no_token(cluster: &ControlPlane) {
+    let pod = cluster.injects("shop", &ROOTS);
+    assert_mentions(
+        &pod["spec"]["containers"][0],
+        &["kube-api-access", "/var/run/rootgraft/bundle.pem", "/etc/ssl/certs"],
+    );
+    assert_eq!(items(&pod["spec"]["initContainers"]).len(), 2);
+    assert!(!pod["spec"]["initContainers"].to_string().contains("kube-api-access"));
+}
+
+fn a_pod_made_the_instant_after_its_namespace_is_injected(cluster: &ControlPlane) {
+    for name in (0..10).map(|number| format!("instant-{number}")) {
+        cluster.namespace(&name, &json!({}));
+        assert_eq!(roots_of(&cluster.dry_run(&name, &pod("p")).unwrap()), ROOTS);
+    }
+}
+
+fn excluded_namespaces_get_nothing(cluster: &ControlPlane) {
+    for namespace in ["kube-system", OWN] {
+        assert!(
+            roots_of(&eventually("its ServiceAccount exists", || cluster.dry_run(namespace, &pod("p")))).is_empty()
+        );
+        assert_eq!(cluster.bundle(namespace, ROOTS[0]), None);
+    }
+}
+
+fn a_policy_whose_config_map_a_quota_blocks_is_not_applied(cluster: &ControlPlane) {
+    cluster.namespace("full", &json!({}));
+    cluster.quota("full", &json!({"count/configmaps": "0"}));
+    eventually("the quota refuses", || {
+        cluster.request("POST", &core("full", "configmaps?dryRun=All"), &json!({"metadata": {"name": "x"}})).status
+            == 403
+    });
+    cluster.policy("full/own", &json!({}));
+    assert_mentions(&cluster.reason("full/own", "PublishFailed"), &["full", "exceeded quota"]);
+    let (created, warnings) = cluster
+        .try_kubectl(&["-n", "full", "create", "--dry-run=server", "-o", "json", "-f", "-"], &pod("p").to_string())
+        .unwrap();
+    assert_mentions(&warnings, &["TrustPolicy full/own is not applied", "quota"]);
+    assert!(!created.contains("rootgraft-local-own"));
+
+    cluster.delete(&core("full", "resourcequotas/quota"));
+    cluster.reason("full/own", "Published");
+    cluster.injects("full", &[ROOTS[0], "rootgraft-local-own"]);
+}
+
+fn debugging_works_twice_and_as_a_copy(cluster: &ControlPlane) {
+    let original = cluster.create(&core("shop", "pods"), &pod("debugged"));
+    let debug =
+        |flags: &[&str]| cluster.kubectl(&[&["-n", "shop", "debug", "debugged", "--profile=general"], flags].concat());
+    debug(&["--image=tools", "--container=first"]);
+    debug(&["--image=app:1", "--container=second"]);
+    let debuggers = cluster.get(&core("shop", "pods/debugged"))["spec"]["ephemeralContainers"].take();
+    assert_eq!(items(&debuggers).len(), 2);
+    for debugger in items(&debuggers) {
+        assert_mentions(debugger, &["SSL_CERT_FILE"]);
+        assert_eq!(debugger.to_string().contains("/etc/ssl/certs"), debugger["name"] == "second");
+    }
+
+    debug(&["--copy-to=copy", "--set-image=app=app:2"]);
+    let copy = cluster.get(&core("shop", "pods/copy"));
+    let images: Vec<_> = items(&copy["spec"]["initContainers"]).iter().map(|helper| &helper["image"]).collect();
+    assert_eq!(images, ["rootgraft:test", "app:2"]);
+    assert_eq!(items(&copy["spec"]["volumes"]).len(), items(&original["spec"]["volumes"]).len());
+}
+
+fn bad_reviews_get_clear_answers(cluster: &ControlPlane, server: &Server) {
+    for path in ["/mutate/pods", "/mutate/namespaces", "/validate/policies", "/convert"] {
+        for body in ["", "{", "[]", r#"{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview"}"#] {
+            assert_eq!(server.post(cluster, path, body).status, 400, "{path} {body}");
+        }
+    }
+    let odd = json!({"spec": {"containers": [{"name": "app", "env": "hunter2"}]}});
+    for (namespace, object, cause) in
+        [("shop", odd, "cannot be read: invalid type"), ("absent", pod("p"), "namespace absent")]
+    {
+        let request = json!({"uid": "u", "operation": "CREATE", "namespace": namespace, "object": object});
+        let review =
+            json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}).to_string();
+        let open = server.post(cluster, "/mutate/pods", &review).json()["response"].take();
+        assert_eq!((&open["uid"], &open["allowed"], &open["patch"]), (&json!("u"), &json!(true), &Value::Null));
+        assert_mentions(&open["warnings"], &["admitted unchanged", cause]);
+        let closed = server.post(cluster, "/mutate/required-pods", &review).json()["response"].take();
+        assert_eq!(closed["allowed"], false);
+        assert_mentions(&closed["status"]["message"], &[cause]);
+    }
+}
+
+/// Each pod goes in twice: opted out, and as it is.
+fn generated_pods_are_accepted_in_the_same_qos_class(cluster: &ControlPlane) {
+    cluster.namespace("restricted", &json!({"pod-security.kubernetes.io/enforce": "restricted"}));
+    for name in ["quota", "limits"] {
+        cluster.namespace(name, &json!({}));
+    }
+    cluster.quota("quota", &json!({"limits.cpu": "2", "requests.memory": "1100Mi"}));
+    let container = json!({"type": "Container", "default": {"cpu": "300m", "memory": "128Mi"}, "min": {"cpu": "10m"}, "max": {"memory": "1Gi"}});
+    let limits = json!({"limits": [container, {"type": "Pod", "max": {"cpu": "1500m"}}]});
+    cluster.create(&core("limits", "limitranges"), &json!({"metadata": {"name": "limits"}, "spec": limits}));
+    eventually("the LimitRange applies", || {
+        cluster.dry_run("limits", &pod("p")).is_ok_and(|pod| pod.to_string().contains("300m"))
+    });
+
+    let (mut runner, pods) = (TestRunner::deterministic(), generator::pod());
+    let mut accepted = [("shop", 0), ("restricted", 0), ("quota", 0), ("limits", 0)];
+    let mut classes = std::collections::BTreeSet::new();
+    for (namespace, count) in &mut accepted {
+        for _ in 0..2000 {
+            let pod = pods.new_tree(&mut runner).unwrap().current();
+            let mut opted_out = pod.clone();
+            opted_out["metadata"]["labels"] = json!({"rootgraft.dev/inject": "false"});
+            let Ok(without) = cluster.dry_run(namespace, &opted_out) else { continue };
+            let with =
+                cluster.dry_run(namespace, &pod).unwrap_or_else(|refusal| panic!("{namespace}: {pod}: {refusal:?}"));
+            assert_eq!(with["status"]["qosClass"], without["status"]["qosClass"], "{pod}");
+            classes.insert(with["status"]["qosClass"].to_string());
+            *count += roots_of(&with).len();
+            if *count == 75 {
+                break;
+            }
+        }
+    }
+    assert_eq!(accepted.map(|(_, count)| count), [75; 4]);
+    assert_eq!(classes.len(), 3, "{classes:?}");
+}

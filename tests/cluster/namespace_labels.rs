@@ -1,0 +1,187 @@
+//! NamespaceLabelPolicy against a real API server and controller manager.
+
+use serde_json::{Value, json};
+
+use crate::objects::{LABEL_POLICIES, OWN, assert_mentions, condition, items, pod, wanted};
+use crate::support::{ControlPlane, Options, eventually};
+
+const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
+
+fn path(namespace: &str) -> String {
+    format!("/api/v1/namespaces/{namespace}")
+}
+
+fn labels(cluster: &ControlPlane, namespace: &str) -> Value {
+    cluster.get(&path(namespace))["metadata"]["labels"].take()
+}
+
+fn policy(name: &str, spec: &Value) -> Value {
+    json!({"apiVersion": "rootgraft.dev/v1", "kind": "NamespaceLabelPolicy", "metadata": {"name": name}, "spec": spec})
+}
+
+#[track_caller]
+fn settled(cluster: &ControlPlane, policy: &str, check: impl Fn(&Value) -> bool) -> Value {
+    cluster.status_at(&format!("{LABEL_POLICIES}/{policy}"), |status| {
+        condition(status, "Ready")["status"] == "True" && check(status)
+    })
+}
+
+#[test]
+fn labels_are_added_and_defended_on_every_path() {
+    let cluster = ControlPlane::start();
+    let mut server = cluster.serve(&[]);
+    cluster.namespace("legacy", &json!({ENFORCE: "privileged"}));
+    cluster.apply(include_str!("../../examples/pod-security.yaml"));
+    settled(&cluster, "storage-operator", |_| true);
+    let status = settled(&cluster, "baseline", |status| status["violating"] == 1);
+    assert_mentions(&status["violations"], &["legacy", "privileged"]);
+    assert_eq!(labels(&cluster, "default")[ENFORCE], "baseline");
+    assert!(
+        ["kube-system", OWN].iter().all(|name| labels(&cluster, name)["pod-security.kubernetes.io/warn"].is_null())
+    );
+    eventually("the violation is an Event", || cluster.events("LabelViolation").concat().contains("legacy"));
+
+    pod_security_follows_the_labels(&cluster);
+    no_write_path_changes_a_governed_label(&cluster);
+    mistakes_and_conflicts_show_on_apply(&cluster);
+    a_rival_writer_is_not_fought_at_full_speed(&cluster);
+    cluster.patch(&path("legacy"), &json!({"metadata": {"labels": {"unrelated": "edit"}}}));
+
+    server.stop();
+    assert_mentions(
+        &cluster.request("PATCH", &path("shop"), &json!({"metadata": {"labels": {"a": "b"}}})).body,
+        &["failed calling webhook"],
+    );
+    cluster.patch(&path("shop"), &json!({"metadata": {"annotations": {"a": "b"}}}));
+    cluster.patch(&path("kube-system"), &json!({"metadata": {"labels": {"a": "b"}}}));
+    cluster.delete(&path("legacy"));
+    eventually("the namespace goes while the webhook is down", || cluster.try_get(&path("legacy")).is_err());
+}
+
+fn pod_security_follows_the_labels(cluster: &ControlPlane) {
+    let mut privileged = pod("p");
+    privileged["spec"]["containers"][0]["securityContext"] = json!({"privileged": true});
+    for name in ["shop", "storage-operator"] {
+        cluster.namespace(name, &json!({}));
+    }
+    assert_mentions(&cluster.dry_run("shop", &privileged).unwrap_err().body, &["violates PodSecurity"]);
+    assert_eq!(labels(cluster, "storage-operator")[ENFORCE], "privileged");
+    cluster.dry_run("storage-operator", &privileged).unwrap();
+}
+
+fn no_write_path_changes_a_governed_label(cluster: &ControlPlane) {
+    let refusal = ["NamespaceLabelPolicy baseline", ENFORCE, "baseline", "restricted", "found", "privileged"];
+    let change = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "labels": {ENFORCE: "privileged"}}});
+    cluster.patch(&path("shop"), &json!({"metadata": {"labels": {ENFORCE: "restricted"}}}));
+    for (method, subresource) in
+        [("PUT", ""), ("PATCH", ""), ("PUT", "/status"), ("PATCH", "/status"), ("PUT", "/finalize")]
+    {
+        let (mut object, path) = (cluster.get(&path("shop")), path("shop") + subresource);
+        object["metadata"]["labels"][ENFORCE] = "privileged".into();
+        assert_mentions(&cluster.request(method, &path, &object).body, &refusal);
+        object["metadata"]["labels"][ENFORCE] = Value::Null;
+        if method == "PUT" {
+            object["metadata"]["labels"].as_object_mut().unwrap().remove(ENFORCE);
+        }
+        assert_eq!(
+            cluster.request(method, &path, &object).json()["metadata"]["labels"][ENFORCE],
+            "restricted",
+            "{method} {path}"
+        );
+    }
+    let applied = cluster.try_kubectl(&["apply", "--server-side", "--force-conflicts", "-f", "-"], &change.to_string());
+    assert_mentions(&applied.unwrap_err(), &refusal);
+    let label =
+        |flags: &[&str]| cluster.try_kubectl(&[&["label", "--overwrite", "namespace", "shop"], flags].concat(), "");
+    assert_mentions(&label(&[&format!("{ENFORCE}-")]).unwrap().1, &["was put back as \"restricted\""]);
+    assert_mentions(&label(&[&format!("{ENFORCE}-version=v1.0")]).unwrap_err(), &["is forbidden"]);
+    label(&[
+        &format!("{ENFORCE}-version=v1.29"),
+        "--as=root",
+        "--as-group=system:masters",
+        "--as-group=platform-admins",
+    ])
+    .unwrap();
+}
+
+fn mistakes_and_conflicts_show_on_apply(cluster: &ControlPlane) {
+    let demand = |value: &str| json!({"match": {"names": ["shop"]}, "labels": [{"key": ENFORCE, "value": value}], "existing": "Overwrite"});
+    assert_mentions(
+        &cluster.request("POST", LABEL_POLICIES, &policy("typo", &demand("strict"))).body,
+        &["spec.labels[0].value"],
+    );
+    assert_mentions(
+        &cluster.apply(&policy("rival", &demand("privileged")).to_string()),
+        &["baseline and rival conflict", "baseline wins"],
+    );
+    for name in ["baseline", "rival"] {
+        settled(cluster, name, |status| condition(status, "Conflict")["status"] == "True");
+    }
+    assert_eq!(labels(cluster, "shop")[ENFORCE], "restricted");
+    cluster.delete(&format!("{LABEL_POLICIES}/rival"));
+
+    let audit = json!({"match": {"names": ["shop", "audited"]}, "labels": [{"key": "owner", "value": "nobody"}], "action": "Audit"});
+    cluster.create(LABEL_POLICIES, &policy("audit", &audit));
+    assert_mentions(&settled(cluster, "audit", |status| status["violating"] == 1)["violations"], &["would set"]);
+    assert_mentions(&cluster.try_kubectl(&["create", "namespace", "audited"], "").unwrap().1, &["audit: ", "owner"]);
+    assert!(["shop", "audited"].iter().all(|name| labels(cluster, name)["owner"].is_null()));
+}
+
+fn a_rival_writer_is_not_fought_at_full_speed(cluster: &ControlPlane) {
+    cluster.namespace("contested", &json!({"tier": "theirs"}));
+    let spec = json!({"match": {"names": ["contested"]}, "labels": [{"key": "tier", "value": "ours"}], "existing": "Overwrite", "exempt": {"users": ["admin"]}});
+    cluster.create(LABEL_POLICIES, &policy("contested", &spec));
+    for _ in 0..3 {
+        eventually("the label is overwritten", || labels(cluster, "contested")["tier"] == "ours");
+        cluster.patch(&path("contested"), &json!({"metadata": {"labels": {"tier": "theirs"}}}));
+    }
+    eventually("the pause doubles", || {
+        wanted(cluster.events("Labelled").concat(), |notes| notes.contains("waits 4s") && notes.contains("waits 8s"))
+    });
+}
+
+#[test]
+fn a_thousand_namespaces_take_one_write_each_and_a_second_pass_none() {
+    let folder = tempfile::tempdir().unwrap();
+    let (rules, log) = (folder.path().join("policy.json"), folder.path().join("audit.log"));
+    let rule = json!({"level": "Metadata", "verbs": ["update", "patch"], "resources": [{"resources": ["namespaces", "namespaces/*"]}]});
+    std::fs::write(
+        &rules,
+        json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [rule]})
+            .to_string(),
+    )
+    .unwrap();
+    let apiserver_flags = format!("--audit-policy-file={} --audit-log-path={}", rules.display(), log.display());
+    let cluster = ControlPlane::with(&Options { apiserver_flags, ..Options::default() });
+    let writes = || {
+        std::fs::read_to_string(&log)
+            .unwrap()
+            .lines()
+            .filter(|line| line.contains("serviceaccount:rootgraft-system:rootgraft"))
+            .count()
+    };
+
+    let mut server = cluster.serve(&[]);
+    for number in 0..1000 {
+        cluster.create(
+            "/api/v1/namespaces",
+            &json!({"metadata": {"name": format!("team-{number}"), "labels": {"kept": "yes"}}}),
+        );
+    }
+    let spec = json!({"match": {"names": ["team-*"]}, "labels": [{"key": ENFORCE, "value": "baseline"}, {"key": "cost-centre", "value": "none"}]});
+    cluster.create(LABEL_POLICIES, &policy("teams", &spec));
+    // In steps, so that a busy machine needs only to make progress.
+    for done in [250, 500, 750, 1000] {
+        cluster.status_at(&format!("{LABEL_POLICIES}/teams"), |status| status["compliant"].as_u64() >= Some(done));
+    }
+    let labelled = cluster.get(
+        "/api/v1/namespaces?labelSelector=kept%3Dyes,cost-centre%3Dnone,pod-security.kubernetes.io/enforce%3Dbaseline",
+    );
+    assert_eq!(items(&labelled["items"]).len(), 1000);
+
+    server.stop();
+    let _server = cluster.serve(&[]);
+    cluster.patch(&format!("{LABEL_POLICIES}/teams"), &json!({"spec": {"existing": "Overwrite"}}));
+    settled(&cluster, "teams", |status| status["matched"] == 1000 && status["violating"] == 0);
+    assert_eq!(writes(), 1000);
+}

@@ -1,0 +1,96 @@
+//! Stale pods and `onChange: Rollout`. No kubelet runs here, so old pods stay: the hardest case for never looping.
+
+use serde_json::{Value, json};
+
+use crate::objects::{assert_mentions, core, items, pod, policy_path, wanted};
+use crate::support::{Ca, ControlPlane, eventually};
+
+const REVISION: &str = "rootgraft.dev/revision";
+const RESTARTED: [&str; 3] = ["deployments/web", "statefulsets/db", "deployments/reverted"];
+
+fn path(workload: &str) -> String {
+    format!("/apis/apps/v1/namespaces/shop/{workload}")
+}
+
+fn create(cluster: &ControlPlane, workload: &str, extra: &Value) {
+    let (resource, name) = workload.split_once('/').unwrap();
+    let labels = json!({"app": name});
+    let template = json!({"metadata": {"labels": labels}, "spec": pod("")["spec"]});
+    let mut object =
+        json!({"metadata": {"name": name}, "spec": {"selector": {"matchLabels": labels}, "template": template}});
+    json_patch::merge(&mut object, extra);
+    cluster.create(&path(resource), &object);
+}
+
+fn revision(cluster: &ControlPlane, workload: &str) -> Value {
+    cluster.get(&path(workload))["spec"]["template"]["metadata"]["annotations"][REVISION].take()
+}
+
+#[test]
+fn workloads_restart_once_for_each_real_change() {
+    let cluster = ControlPlane::start();
+    let mut server = cluster.serve(&[]);
+    let [a, b] = ["A", "B"].map(|name| Ca::new(name).pem);
+    cluster.namespace("shop", &json!({}));
+    cluster.config_map("shop", "ca", &json!({"ca.pem": a}));
+    cluster.policy("shop/p", &json!({"sources": [{"configMap": {"name": "ca"}}], "onChange": "Rollout"}));
+    let first = cluster.status("shop/p", |status| status["namespaces"] == 1)["bundleDigest"].take();
+    eventually("admission knows the digest", || {
+        cluster.injects("shop", &["rootgraft-local-p"]).to_string().contains(first.as_str().unwrap())
+    });
+
+    for workload in RESTARTED.into_iter().chain(["deployments/paused"]) {
+        create(&cluster, workload, &json!({}));
+    }
+    create(&cluster, "statefulsets/manual", &json!({"spec": {"updateStrategy": {"type": "OnDelete"}}}));
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "ca", "controller": true, "uid": cluster.get(&core("shop", "configmaps/ca"))["metadata"]["uid"]});
+    create(&cluster, "deployments/owned", &json!({"metadata": {"ownerReferences": [owner]}}));
+    let bare = cluster.create(&core("shop", "pods"), &pod("bare"));
+    eventually("the pods exist", || items(&cluster.get(&core("shop", "pods"))["items"]).len() == 7);
+    cluster.patch(&path("deployments/paused"), &json!({"spec": {"paused": true}}));
+
+    cluster.patch(&core("shop", "configmaps/ca"), &json!({"data": {"ca.pem": format!("{a}{b}")}}));
+    let status = cluster
+        .status("shop/p", |status| items(&status["notRestarted"]).len() == 4 && items(&status["restarts"]).len() == 3);
+    let reasons = [
+        "Deployment/paused is paused",
+        "StatefulSet/manual has the OnDelete",
+        "Deployment/owned is owned",
+        "Pod/bare is not a",
+    ];
+    assert_mentions(&status["notRestarted"], &reasons);
+    let restarted_for = RESTARTED.map(|workload| revision(&cluster, workload));
+    assert!(restarted_for.iter().all(Value::is_string));
+    assert_eq!(revision(&cluster, "deployments/paused"), Value::Null);
+    the_helpers_report_beats_admissions_digest(&cluster, &bare, &status["bundleDigest"]);
+
+    // GitOps takes our annotation off, the leader changes, and the source is touched without changing.
+    cluster.patch(&path("deployments/reverted"), &json!({"spec": {"template": {"metadata": {"annotations": null}}}}));
+    server.stop();
+    let _server = cluster.serve(&[]);
+    cluster.patch(&core("shop", "configmaps/ca"), &json!({"data": {"ca.pem": format!("{b}{a}"), "note": "hello"}}));
+    cluster.patch(&policy_path("v1", "shop/p"), &json!({"spec": {"publicRoots": "IfImageHasNone"}}));
+    cluster.status("shop/p", |now| now["bundleDigest"] == status["bundleDigest"] && now["warnings"].is_array());
+    // Once a workload that became due later has had its turn, the others have had theirs.
+    cluster.patch(&path("deployments/paused"), &json!({"spec": {"paused": false}}));
+    eventually("the resumed Deployment restarts", || revision(&cluster, "deployments/paused").is_string());
+    eventually("each restart is an Event", || wanted(cluster.events("TrustChanged"), |events| events.len() == 4));
+    assert_eq!(
+        RESTARTED.map(|workload| revision(&cluster, workload)),
+        [restarted_for[0].clone(), restarted_for[1].clone(), Value::Null]
+    );
+
+    cluster.patch(&core("shop", "configmaps/ca"), &json!({"data": {"ca.pem": b}}));
+    eventually("a real change restarts it again", || revision(&cluster, "deployments/reverted").is_string());
+    assert_eq!(cluster.get(&core("shop", "pods/bare"))["metadata"]["uid"], bare["metadata"]["uid"]);
+}
+
+fn the_helpers_report_beats_admissions_digest(cluster: &ControlPlane, bare: &Value, digest: &Value) {
+    let is_stale = |status: &Value| items(&status["stalePodNames"]).contains(&json!("shop/bare"));
+    cluster.status("shop/p", is_stale);
+    let helper = &bare["spec"]["initContainers"][1];
+    let ended = json!({"exitCode": 0, "message": json!({"bundles": {"rootgraft-local-p": digest}}).to_string()});
+    let status = json!({"name": helper["name"], "image": helper["image"], "imageID": "", "ready": true, "restartCount": 0, "state": {"terminated": ended}});
+    cluster.patch(&core("shop", "pods/bare/status"), &json!({"status": {"initContainerStatuses": [status]}}));
+    cluster.status("shop/p", |status| !is_stale(status));
+}

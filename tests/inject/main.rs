@@ -1,0 +1,127 @@
+//! `rootgraft inject`, with no cluster.
+
+// Helpers in a test crate fail the test by panicking.
+#![allow(clippy::unwrap_used)]
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+const CA: [&str; 2] = ["--ca", "certs/example-ca.pem"];
+const DEPLOYMENT: &str = include_str!("../../examples/deployment.yaml");
+
+/// Standard output and standard error, or standard error alone if it failed.
+fn inject(arguments: &[&str], input: impl AsRef<[u8]>) -> Result<(String, String), String> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_rootgraft"));
+    command.current_dir(env!("CARGO_MANIFEST_DIR")).env_clear().arg("inject").args(arguments);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    // It may fail before it reads.
+    let _ = child.stdin.take().unwrap().write_all(input.as_ref());
+    let output = child.wait_with_output().unwrap();
+    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert_eq!(output.status.success(), !out.is_empty(), "{err}");
+    if output.status.success() { Ok((out, err)) } else { Err(err) }
+}
+
+fn objects(arguments: &[&str], input: impl AsRef<[u8]>) -> Vec<Value> {
+    let (json, _) = inject(&[arguments, &["-o", "json"]].concat(), input).unwrap();
+    serde_json::from_value(serde_json::from_str::<Value>(&json).unwrap()["items"].take()).unwrap()
+}
+
+#[test]
+fn every_kind_of_workload_is_injected_after_the_config_map_of_its_namespace() {
+    let pod = json!({"spec": {"containers": [{"name": "app", "image": "app:1"}]}});
+    let object = |version: &str, kind: &str, namespace: &str, spec: &Value| json!({"apiVersion": version, "kind": kind, "metadata": {"name": "x", "namespace": namespace}, "spec": spec});
+    let templated = json!({"template": pod});
+    let mut input = vec![object("v1", "Pod", "a", &pod["spec"]), object("batch/v1", "Job", "a", &templated)];
+    input.extend(["Deployment", "StatefulSet", "DaemonSet"].map(|kind| object("apps/v1", kind, "a", &templated)));
+    input.push(object("batch/v1", "CronJob", "b", &json!({"jobTemplate": {"spec": templated}})));
+    input.push(object("example.com/v1", "Job", "c", &templated));
+
+    let output =
+        objects(&[CA[0], CA[1], "--init-image", "mine:1"], input.iter().map(Value::to_string).collect::<String>());
+    let kinds: Vec<_> = output.iter().map(|object| object["kind"].as_str().unwrap()).collect();
+    assert_eq!(
+        kinds,
+        ["ConfigMap", "Pod", "Job", "Deployment", "StatefulSet", "DaemonSet", "ConfigMap", "CronJob", "Job"]
+    );
+    assert_eq!(output[0]["data"]["bundle.pem"], include_str!("../../certs/example-ca.pem"));
+    for (config_map, workload) in [(0, 1), (0, 2), (0, 3), (0, 4), (0, 5), (6, 7)] {
+        let (metadata, text) = (&output[config_map]["metadata"], output[workload].to_string());
+        assert!(text.contains(metadata["name"].as_str().unwrap()) && text.contains("\"image\":\"mine:1\""), "{text}");
+        assert_eq!(metadata["namespace"], output[workload]["metadata"]["namespace"]);
+    }
+    assert_eq!(output[8], input[6]);
+}
+
+#[test]
+fn files_as_people_save_them_give_the_same_result() {
+    let expected = objects(&CA, DEPLOYMENT);
+    let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+    let windows = format!("\u{feff}{}", DEPLOYMENT.replace('\n', "\r\n"));
+    let variants = [
+        windows.clone().into_bytes(),
+        utf16(&windows, u16::to_le_bytes),
+        utf16(DEPLOYMENT, u16::to_be_bytes),
+        format!("%YAML 1.1\n--- # first\n{DEPLOYMENT}...\n---\n# nothing\n").into_bytes(),
+        DEPLOYMENT.trim_end().into(),
+    ];
+    for variant in variants {
+        assert_eq!(objects(&CA, variant), expected);
+    }
+}
+
+#[test]
+fn other_documents_keep_their_text_and_a_second_run_changes_nothing() {
+    let input = include_str!("awkward.yaml");
+    let (first, _) = inject(&CA, input).unwrap();
+    assert!(first.contains(input.split("---\n---").next().unwrap()));
+    assert!(first.contains("defaultMode: 420") && first.contains("rootgraft-offline-variables-"), "{first}");
+    assert_eq!(inject(&CA, &first).unwrap().0, first);
+}
+
+#[test]
+fn an_error_gives_the_file_and_the_line() {
+    let lines = DEPLOYMENT.lines().count();
+    let cases = [
+        (format!("{DEPLOYMENT}---\nkind: Pod\nspec: a: b\n"), format!("standard input:{}: ", lines + 3)),
+        (
+            format!("{DEPLOYMENT}---\n# note\nname: x\n"),
+            format!("standard input:{}: this is not a Kubernetes object", lines + 3),
+        ),
+        (
+            DEPLOYMENT.replace("[sleep, infinity]", "7"),
+            "standard input:2: Deployment shop: its pod is not valid".into(),
+        ),
+        ("{\n\"kind\": \"Pod\",\n\"a\" 1]".into(), "standard input:3: ".into()),
+    ];
+    for (input, expected) in cases {
+        let error = inject(&CA, input).unwrap_err();
+        assert!(error.contains(&expected), "{expected}: {error}");
+    }
+    assert!(inject(&["--ca", "Cargo.toml"], DEPLOYMENT).unwrap_err().contains("Cargo.toml"));
+}
+
+#[test]
+fn a_policy_file_finds_its_source_and_its_namespace_among_the_manifests() {
+    let policy = ["--policy", "examples/inspecting-proxy.yaml", "-n", "shop"];
+    assert!(
+        inject(&policy, DEPLOYMENT)
+            .unwrap_err()
+            .contains("ConfigMap rootgraft-system/proxy-ca is in none of the files")
+    );
+
+    let source = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "proxy-ca"}, "data": {"ca": include_str!("../../certs/example-ca.pem")}});
+    let input = format!("{DEPLOYMENT}---\n{source}\n");
+    let (output, warnings) = inject(&policy, &input).unwrap();
+    assert!(!output.contains("HTTPS_PROXY") && warnings.contains("no policy matches"), "{warnings}");
+
+    let namespace =
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "labels": {"egress": "proxy"}}});
+    let output = objects(&policy, format!("{input}---\n{namespace}\n"))[1].to_string();
+    assert!(
+        output.contains("HTTPS_PROXY") && output.contains("10.0.0.0/8,$(KUBERNETES_SERVICE_HOST),localhost"),
+        "{output}"
+    );
+}
