@@ -51,32 +51,28 @@ pub struct Injected<'a> {
 
 impl<'a> Injected<'a> {
     pub fn find(pod: &'a Pod) -> Self {
-        let mut volumes = BTreeSet::new();
         let candidates = || pod.spec.volumes.iter().filter(|volume| volume.name.starts_with("rootgraft-"));
-        let mounts = |volume: &'a Volume, helpers: bool| {
-            let containers = pod.all_containers().filter(move |container| is_helper(container) == helpers);
+        let mounts = |volume: &'a Volume, by_helpers: bool| {
+            let containers = pod.all_containers().filter(move |container| is_helper(container) == by_helpers);
             containers.flat_map(|container| container.volume_mounts.iter()).filter(|mount| mount.name == volume.name)
         };
-        for volume in candidates() {
-            let digest = volume.name.strip_prefix(STORE).and_then(|rest| rest.get(..STORE_DIGITS));
-            let is_store = digest.is_some_and(|digest| digest.bytes().all(|digit| digit.is_ascii_hexdigit()))
-                && volume.empty_dir.is_some()
-                && mounts(volume, false).next().is_some()
-                && mounts(volume, false).all(|mount| is_store_path(&mount.mount_path));
-            if is_store || mounts(volume, true).next().is_some() {
-                volumes.insert(volume.name.as_str());
-            }
-        }
-        // What is left when the helpers were dropped from a copy. Another of the user's volumes would be mounted.
-        if !volumes.is_empty() && !pod.spec.init_containers.iter().any(is_helper) {
-            let orphans = candidates().filter(|volume| {
-                let is_bin = volume.name.starts_with(BIN_VOLUME) && volume.empty_dir.is_some();
-                let is_roots = volume.name.starts_with(ROOTS_VOLUME) && volume.projected.is_some();
-                (is_bin || is_roots) && mounts(volume, false).next().is_none()
-            });
-            volumes.extend(orphans.map(|volume| volume.name.as_str()));
-        }
-        Self { pod, volumes }
+        let is_unmounted = |volume| mounts(volume, false).next().is_none();
+        let is_roots = |volume: &'a Volume| {
+            let is_ours = |name: &str| names::is_published(name) || name.starts_with(names::OFFLINE);
+            volume.name.starts_with(ROOTS_VOLUME) && is_unmounted(volume) && volume.projected_config_maps().any(is_ours)
+        };
+        // A copy can lose the helpers and keep their volumes, which are then known by their shape.
+        let is_orphaned = !pod.spec.init_containers.iter().any(is_helper) && candidates().any(is_roots);
+        let is_orphan = |volume: &'a Volume| {
+            let is_store =
+                volume.name.starts_with(STORE) && mounts(volume, false).all(|mount| is_store_path(&mount.mount_path));
+            let is_bin = volume.name.starts_with(BIN_VOLUME) && is_unmounted(volume);
+            let has_digest = volume.name.len() >= STORE.len() + STORE_DIGITS;
+            is_roots(volume) || (volume.empty_dir.is_some() && (is_bin || (is_store && has_digest)))
+        };
+        let ours =
+            candidates().filter(|volume| mounts(volume, true).next().is_some() || (is_orphaned && is_orphan(volume)));
+        Self { pod, volumes: ours.map(|volume| volume.name.as_str()).collect() }
     }
 
     pub fn has_volume(&self, name: &str) -> bool {

@@ -36,8 +36,8 @@ fn both_versions_read_back_as_written_and_survive_edits_in_the_other() {
 }
 
 fn a_pasted_block_works(cluster: &ControlPlane, a: &str, b: &str) {
-    cluster.secret("shop", "git", &json!({"wanted": a, "unwanted": Ca::new("Unwanted").pem}));
-    cluster.config_map("shop", "roots", &json!({"b.crt": b}));
+    cluster.source_secret("shop", "git", &json!({"wanted": a, "unwanted": Ca::new("Unwanted").pem}));
+    cluster.source_config_map("shop", "roots", &json!({"b.crt": b}));
     let mut block = json!({
         "dropImageCertificates": false,
         "secrets": [{"name": "git", "items": [{"key": "wanted", "path": "git.crt", "mode": 420}]}],

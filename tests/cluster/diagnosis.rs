@@ -31,7 +31,7 @@ fn each_fault_is_named() {
     );
     assert_mentions(&explain("early"), &["not applied", "does not exist", "do not match podSelector", "Repair"]);
 
-    cluster.config_map(OWN, "ca", &json!({"ca.pem": Ca::new("A").pem}));
+    cluster.source_config_map(OWN, "ca", &json!({"ca.pem": Ca::new("A").pem}));
     cluster.status("company", |status| status["missedPods"] == 1);
     assert_mentions(&explain("early"), &["company: missed", "app: got nothing", "create it again"]);
     cluster.delete(&core("shop", "pods/early"));

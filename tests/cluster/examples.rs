@@ -18,10 +18,10 @@ fn every_example_works() {
     }
     cluster.namespace("shop", &json!({"egress": "proxy", "trust": "enabled"}));
     for (namespace, name) in [(OWN, "company-ca"), (OWN, "proxy-ca"), ("cert-manager", "corp-roots")] {
-        cluster.config_map(namespace, name, &json!({"root.pem": pem}));
+        cluster.source_config_map(namespace, name, &json!({"root.pem": pem}));
     }
     for (namespace, name) in [("builds", "registry-ca"), ("cert-manager", "internal-ca"), ("argocd", "git-ca")] {
-        cluster.secret(namespace, name, &json!({"ca.crt": pem}));
+        cluster.source_secret(namespace, name, &json!({"ca.crt": pem}));
     }
 
     // The two examples of labels are alternatives: the baseline would conflict with OpenShift's namespaces.

@@ -73,11 +73,11 @@ impl ControlPlane {
         self.request("POST", &core(name, "serviceaccounts"), &json!({"metadata": {"name": "default"}}));
     }
 
-    pub fn config_map(&self, namespace: &str, name: &str, data: &Value) {
+    pub fn source_config_map(&self, namespace: &str, name: &str, data: &Value) {
         self.create(&core(namespace, "configmaps"), &json!({"metadata": {"name": name}, "data": data}));
     }
 
-    pub fn secret(&self, namespace: &str, name: &str, data: &Value) {
+    pub fn source_secret(&self, namespace: &str, name: &str, data: &Value) {
         self.create(&core(namespace, "secrets"), &json!({"metadata": {"name": name}, "stringData": data}));
     }
 

@@ -32,7 +32,7 @@ fn workloads_restart_once_for_each_real_change() {
     let mut server = cluster.serve(&[]);
     let [a, b] = ["A", "B"].map(|name| Ca::new(name).pem);
     cluster.namespace("shop", &json!({}));
-    cluster.config_map("shop", "ca", &json!({"ca.pem": a}));
+    cluster.source_config_map("shop", "ca", &json!({"ca.pem": a}));
     cluster.policy("shop/p", &json!({"sources": [{"configMap": {"name": "ca"}}], "onChange": "Rollout"}));
     let first = cluster.status("shop/p", |status| status["namespaces"] == 1)["bundleDigest"].take();
     eventually("admission knows the digest", || {

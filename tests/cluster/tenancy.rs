@@ -18,7 +18,7 @@ fn a_tenant_reaches_its_own_namespace_and_no_further() {
     let [ours, theirs] = ["Ours", "Theirs"].map(|name| Ca::new(name).pem);
     for (namespace, pem) in [("shop", &ours), ("bank", &theirs)] {
         cluster.namespace(namespace, &json!({}));
-        cluster.secret(namespace, "ca", &json!({"ca.crt": pem}));
+        cluster.source_secret(namespace, "ca", &json!({"ca.crt": pem}));
     }
     cluster.kubectl(&["-n", "shop", "create", "rolebinding", "owner", "--clusterrole=admin", "--user=owner"]);
     let from_secret = json!({"sources": [{"secret": {"name": "ca"}}]});

@@ -20,7 +20,7 @@ fn bundles_follow_their_sources_and_outlive_them() {
     config_maps_are_guarded_and_restored(&cluster, &a);
     let key = a_private_key_goes_nowhere(&cluster, &a);
 
-    cluster.config_map(OWN, "fragile", &json!({"root.pem": a}));
+    cluster.source_config_map(OWN, "fragile", &json!({"root.pem": a}));
     let scope = json!({"matchLabels": {"trust": "yes"}});
     cluster.policy(
         "fragile",
@@ -139,7 +139,7 @@ fn config_maps_are_guarded_and_restored(cluster: &ControlPlane, pem: &str) {
 /// Returns a line of the key.
 fn a_private_key_goes_nowhere(cluster: &ControlPlane, pem: &str) -> String {
     let key = rcgen::KeyPair::generate().unwrap().serialize_pem();
-    cluster.secret("shop", "tls", &json!({"both.pem": format!("{pem}{key}"), "tls.key": key}));
+    cluster.source_secret("shop", "tls", &json!({"both.pem": format!("{pem}{key}"), "tls.key": key}));
     let warnings =
         cluster.apply(&policy("v1", "shop/keyed", &json!({"sources": [{"secret": {"name": "tls"}}]})).to_string());
     assert_mentions(&warnings, &["Secret shop/tls", "private key"]);
@@ -171,7 +171,7 @@ fn what_a_cluster_or_an_installation_lacks_is_named_and_the_rest_works() {
     let _server = cluster.serve(&["--secret-access", "own-namespace"]);
     cluster.namespace("shop", &json!({}));
     let pem = Ca::new("A").pem;
-    cluster.secret("shop", "ca", &json!({"ca.crt": pem}));
+    cluster.source_secret("shop", "ca", &json!({"ca.crt": pem}));
     cluster.policy("secret", &json!({"sources": [{"secret": {"name": "ca"}}]}));
     cluster.policy("shop/secret", &json!({"sources": [{"secret": {"name": "ca"}}]}));
     cluster.policy("bundle", &json!({"sources": [{"clusterTrustBundle": {"name": "ca"}}]}));
@@ -188,7 +188,7 @@ fn what_a_cluster_or_an_installation_lacks_is_named_and_the_rest_works() {
         &warnings,
         &["ClusterTrustPolicy bundle is not applied", "waits for the first bundle of TrustPolicy shop/secret"],
     );
-    cluster.secret(OWN, "ca", &json!({"ca.crt": pem}));
+    cluster.source_secret(OWN, "ca", &json!({"ca.crt": pem}));
     cluster.publishes("shop", "rootgraft-cluster-secret", &[&pem]);
     assert_eq!(cluster.bundle("shop", "rootgraft-local-secret"), None);
     cluster.delete(&policy_path("v1", "shop/secret"));
