@@ -1,0 +1,113 @@
+//! What admission costs, against a fixed reply and against the API server's own MutatingAdmissionPolicy.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use crate::fixed_reply::FixedReply;
+use crate::load::{self, Target};
+use crate::objects::{core, items};
+use crate::report::{Report, interleaved, median, milliseconds, note, real};
+use crate::stage::{self, MUTATING, Stage};
+use crate::support::{ControlPlane, eventually};
+
+const FLAGS: &str =
+    "--feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true";
+const CONTENDERS: [&str; 3] = ["rootgraft", "fixed", "policy"];
+const ROUNDS: usize = 1000;
+
+pub fn run(report: &mut Report) {
+    let stage = Stage::start(FLAGS);
+    report.at_most("idle memory, MiB", real(stage.server.memory("VmRSS")), 24.0);
+    let (cluster, server, pod) = (&stage.cluster, &stage.server, stage::pod(10_000));
+
+    // The patch depends on what the API server's defaults add, so the fixed one is made for the pod as it arrives.
+    cluster.namespace("plain", &json!({}));
+    let mut arriving = cluster.dry_run("plain", &pod).unwrap();
+    arriving["metadata"] = pod["metadata"].clone();
+    let reply = stage.reply(&stage::review("shop", &arriving));
+    let fixed = FixedReply::start(cluster, &reply);
+
+    let targets = [(server.port, server.pid()), (fixed.port, fixed.child.id())]
+        .map(|(port, pid)| Target::new(cluster, port, pid, [stage::review("shop", &pod)]));
+    let [ours, floor] = load::compare(&targets);
+    report.at_least("requests a second against a fixed reply", ours.per_second / floor.per_second, 0.5);
+    note(&format!("rootgraft: {ours}; {:.0} handshakes/s", targets[0].handshakes_per_second()));
+    note(&format!("fixed reply: {floor}"));
+
+    let patch =
+        STANDARD.decode(serde_json::from_str::<Value>(&reply).unwrap()["response"]["patch"].as_str().unwrap()).unwrap();
+    note(&format!("the patch has {} bytes", patch.len()));
+    install_contenders(cluster, [server.port, fixed.port], &serde_json::from_slice(&patch).unwrap());
+    let pods = CONTENDERS.map(|name| {
+        let mut pod = pod.clone();
+        pod["metadata"]["labels"]["by"] = name.into();
+        pod
+    });
+    eventually("all three make the same pod", || {
+        let specs = pods.iter().map(|pod| cluster.dry_run("shop", pod).map(|mut pod| pod["spec"].take()));
+        let specs = specs.collect::<Result<Vec<_>, _>>().map_err(|refusal| refusal.body)?;
+        let agree = items(&specs[0]["initContainers"]).len() == 2 && specs.iter().all(|spec| *spec == specs[0]);
+        agree.then_some(()).ok_or_else(|| json!(specs).to_string())
+    });
+
+    let dry_run = core("shop", "pods?dryRun=All");
+    let times: [_; 3] = interleaved(ROUNDS, |index| {
+        milliseconds(|| assert_eq!(cluster.request("POST", &dry_run, &pods[index]).status, 201))
+    });
+    let [ours, floor, policy] = times.map(|times| median(&times));
+    report.at_most("dry-run pod create against a fixed reply", ours / floor, 1.10);
+    report.at_most("dry-run pod create against MutatingAdmissionPolicy", ours / policy, 1.05);
+    note(&format!("medians: rootgraft {ours:.2} ms, fixed reply {floor:.2} ms, policy {policy:.2} ms"));
+}
+
+/// A label on the pod picks who patches it.
+fn install_contenders(cluster: &ControlPlane, [ours, fixed]: [u16; 2], patch: &Value) {
+    let selector = |name: &str| json!({"matchLabels": {"by": name}});
+    let mut configuration = cluster.get(&format!("{MUTATING}/rootgraft"));
+    let mut webhook = configuration["webhooks"][0].take();
+    for (name, port) in [("fixed", fixed), ("rootgraft", ours)] {
+        webhook["objectSelector"] = selector(name);
+        webhook["clientConfig"]["service"]["port"] = port.into();
+        if name == "fixed" {
+            cluster.create(MUTATING, &json!({"metadata": {"name": name}, "webhooks": [webhook]}));
+        }
+    }
+    cluster
+        .patch(&format!("{MUTATING}/rootgraft"), &json!([{"op": "replace", "path": "/webhooks/0", "value": webhook}]));
+
+    let operations = items(patch).iter().map(|operation| {
+        format!(
+            "JSONPatch{{op: {}, path: {}, value: {}}}",
+            operation["op"],
+            operation["path"],
+            cel(&operation["value"])
+        )
+    });
+    let expression = format!("[{}]", operations.collect::<Vec<_>>().join(", "));
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]});
+    let spec = json!({
+        "matchConstraints": {"resourceRules": [rule], "objectSelector": selector("policy")}, "reinvocationPolicy": "Never",
+        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": expression}}],
+    });
+    let api = "/apis/admissionregistration.k8s.io/v1beta1";
+    cluster.create(&format!("{api}/mutatingadmissionpolicies"), &json!({"metadata": {"name": "policy"}, "spec": spec}));
+    cluster.create(
+        &format!("{api}/mutatingadmissionpolicybindings"),
+        &json!({"metadata": {"name": "policy"}, "spec": {"policyName": "policy"}}),
+    );
+}
+
+/// Kubernetes' CEL wants one type for all of a literal's members.
+fn cel(value: &Value) -> String {
+    match value {
+        Value::Array(items) => {
+            format!("[{}]", items.iter().map(|item| format!("dyn({})", cel(item))).collect::<Vec<_>>().join(", "))
+        }
+        Value::Object(fields) => format!(
+            "{{{}}}",
+            fields.iter().map(|(key, value)| format!("{key:?}: dyn({})", cel(value))).collect::<Vec<_>>().join(", ")
+        ),
+        scalar => scalar.to_string(),
+    }
+}

@@ -1,0 +1,67 @@
+//! `make bench [ONLY="admission scale conversion helper"]`. Each ratio is measured side by side, in interleaved rounds.
+//! It exits with 1 if a target is missed. docs/performance.md has the method and the current figures.
+
+// The harness and the listener are borrowed whole, and a benchmark fails by panicking.
+#![allow(dead_code, unused_imports, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+#[path = "../../src/metrics.rs"]
+mod metrics;
+#[path = "../../tests/cluster/objects.rs"]
+mod objects;
+mod pki {
+    #[expect(deprecated, reason = "it is the provider that the server uses")]
+    pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
+        rustls::crypto::ring::default_provider()
+    }
+}
+#[path = "../../src/server"]
+mod server {
+    mod connections;
+    pub mod limits;
+    pub mod listener;
+    mod nesting;
+    pub mod tls;
+}
+#[path = "../../tests/cluster/support/mod.rs"]
+mod support;
+
+mod admission;
+mod conversion;
+mod fixed_reply;
+mod helper;
+mod load;
+mod report;
+mod scale;
+mod stage;
+
+use std::process::ExitCode;
+
+type Part = fn(&mut report::Report);
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    if let [command, folder, port] = &arguments[..]
+        && command == fixed_reply::COMMAND
+    {
+        fixed_reply::serve(folder.as_ref(), port.parse().unwrap());
+        return ExitCode::SUCCESS;
+    }
+    let parts: [(&str, Part); 4] = [
+        ("helper", helper::run),
+        ("admission", admission::run),
+        ("conversion", conversion::run),
+        ("scale", scale::run),
+    ];
+    assert!(
+        arguments.iter().all(|wanted| parts.iter().any(|(name, _)| name == wanted)),
+        "unknown part in {arguments:?}"
+    );
+    let mut report = report::Report::default();
+    for (name, run) in parts {
+        if arguments.is_empty() || arguments.iter().any(|wanted| wanted == name) {
+            println!("\n{name}");
+            run(&mut report);
+        }
+    }
+    report.finish()
+}
