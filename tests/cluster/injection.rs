@@ -59,6 +59,7 @@ fn a_pod_made_the_instant_after_its_namespace_is_injected(cluster: &ControlPlane
 }
 
 fn excluded_namespaces_get_nothing(cluster: &ControlPlane) {
+    cluster.patch(&format!("/api/v1/namespaces/{OWN}"), &json!({"metadata": {"labels": null}}));
     for namespace in ["kube-system", OWN] {
         assert!(
             roots_of(&eventually("its ServiceAccount exists", || cluster.dry_run(namespace, &pod("p")))).is_empty()

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::objects::{LABEL_POLICIES, OWN, assert_mentions, condition, items, pod, wanted};
-use crate::support::{ControlPlane, Options, eventually};
+use crate::support::audit::Audit;
+use crate::support::{ControlPlane, eventually};
 
 const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
 
@@ -142,25 +143,7 @@ fn a_rival_writer_is_not_fought_at_full_speed(cluster: &ControlPlane) {
 
 #[test]
 fn a_thousand_namespaces_take_one_write_each_and_a_second_pass_none() {
-    let folder = tempfile::tempdir().unwrap();
-    let (rules, log) = (folder.path().join("policy.json"), folder.path().join("audit.log"));
-    let rule = json!({"level": "Metadata", "verbs": ["update", "patch"], "resources": [{"resources": ["namespaces", "namespaces/*"]}]});
-    std::fs::write(
-        &rules,
-        json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [rule]})
-            .to_string(),
-    )
-    .unwrap();
-    let apiserver_flags = format!("--audit-policy-file={} --audit-log-path={}", rules.display(), log.display());
-    let cluster = ControlPlane::with(&Options { apiserver_flags, ..Options::default() });
-    let writes = || {
-        std::fs::read_to_string(&log)
-            .unwrap()
-            .lines()
-            .filter(|line| line.contains("serviceaccount:rootgraft-system:rootgraft"))
-            .count()
-    };
-
+    let (audit, cluster) = Audit::start();
     let mut server = cluster.serve(&[]);
     for number in 0..1000 {
         cluster.create(
@@ -183,5 +166,5 @@ fn a_thousand_namespaces_take_one_write_each_and_a_second_pass_none() {
     let _server = cluster.serve(&[]);
     cluster.patch(&format!("{LABEL_POLICIES}/teams"), &json!({"spec": {"existing": "Overwrite"}}));
     settled(&cluster, "teams", |status| status["matched"] == 1000 && status["violating"] == 0);
-    assert_eq!(writes(), 1000);
+    assert_eq!(audit.writes().iter().filter(|resource| *resource == "namespaces").count(), 1000);
 }

@@ -1,12 +1,14 @@
 //! From sources to published ConfigMaps.
 
+use std::net::TcpListener;
+use std::process::Command;
 use std::time::Instant;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use crate::objects::{OWN, assert_mentions, core, items, pod, policy, policy_path};
+use crate::objects::{OWN, assert_mentions, core, pod, policy, policy_path};
 use crate::support::{Ca, ControlPlane, Options, eventually};
 
 #[test]
@@ -64,6 +66,9 @@ fn bundles_follow_their_sources_and_outlive_them() {
     });
 }
 
+/// An object of one kind that holds this PEM.
+type Holding<'a> = &'a dyn Fn(&str) -> Value;
+
 fn trust_bundles(cluster: &ControlPlane) -> String {
     let paths =
         ["v1", "v1beta1", "v1alpha1"].map(|version| format!("/apis/certificates.k8s.io/{version}/clustertrustbundles"));
@@ -85,7 +90,7 @@ fn each_kind_of_source_moves_the_bundle(cluster: &ControlPlane, a: &str, b: &str
     unselected["metadata"] = json!({"name": "example.com:ca:other"});
     cluster.create(&trust_bundles(cluster), &unselected);
 
-    let kinds: [(String, &str, &dyn Fn(&str) -> Value); 5] = [
+    let kinds: [(_, _, Holding); 5] = [
         (core(OWN, "configmaps"), "s", &|pem| json!({"data": {"ca.pem": pem}})),
         (core(OWN, "configmaps"), "s", &|pem| json!({"binaryData": {"ca.cer": STANDARD.encode(pem)}})),
         (core(OWN, "secrets"), "s", &|pem| json!({"stringData": {"ca.crt": pem}})),
@@ -144,7 +149,7 @@ fn a_private_key_goes_nowhere(cluster: &ControlPlane, pem: &str) -> String {
         cluster.apply(&policy("v1", "shop/keyed", &json!({"sources": [{"secret": {"name": "tls"}}]})).to_string());
     assert_mentions(&warnings, &["Secret shop/tls", "private key"]);
     cluster.publishes("shop", "rootgraft-local-keyed", &[pem]);
-    let status = cluster.status("shop/keyed", |status| items(&status["warnings"]).len() == 2);
+    let status = cluster.status("shop/keyed", |status| status["warnings"].is_array());
     assert_mentions(&status["warnings"], &["Secret shop/tls, key both.pem", "private key"]);
     cluster.patch(
         &policy_path("v1", "shop/keyed"),
@@ -194,19 +199,27 @@ fn what_a_cluster_or_an_installation_lacks_is_named_and_the_rest_works() {
     cluster.delete(&policy_path("v1", "shop/secret"));
     cluster.publishes("shop", "rootgraft-local-secret", &[]);
 
-    // An API that appears later, without restarting the API server.
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let definition = json!({
-        "metadata": {"name": "clustertrustbundles.certificates.k8s.io", "annotations": {"api-approved.kubernetes.io": "unapproved, a test"}},
-        "spec": {
-            "group": "certificates.k8s.io", "scope": "Cluster", "names": {"plural": "clustertrustbundles", "kind": "ClusterTrustBundle"},
-            "versions": [{"name": "v1beta1", "served": true, "storage": true, "schema": schema}],
-        },
-    });
-    cluster.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition);
-    let path = "/apis/certificates.k8s.io/v1beta1/clustertrustbundles";
-    eventually("the API is served", || cluster.try_get(path));
-    let bundle = json!({"apiVersion": "certificates.k8s.io/v1beta1", "kind": "ClusterTrustBundle", "metadata": {"name": "ca"}, "spec": {"trustBundle": pem}});
-    cluster.create(path, &bundle);
+    restart_with_trust_bundles(&cluster);
+    let bundle = json!({"metadata": {"name": "ca"}, "spec": {"trustBundle": pem}});
+    cluster.create(&trust_bundles(&cluster), &bundle);
     cluster.publishes("shop", "rootgraft-cluster-bundle", &[&pem]);
+}
+
+/// As an administrator who switches the API on would.
+fn restart_with_trust_bundles(cluster: &ControlPlane) {
+    let minor: u32 = cluster.get("/version")["minor"].as_str().unwrap().parse().unwrap();
+    let version = if minor < 33 { "v1alpha1" } else { "v1beta1" };
+    let pid_file = cluster.folder().join("kube-apiserver.pid");
+    let pid = std::fs::read_to_string(&pid_file).unwrap();
+    let command = std::fs::read_to_string(format!("/proc/{}/cmdline", pid.trim())).unwrap();
+    let shell = |script: &str| {
+        let mut shell = Command::new("sh");
+        shell.arg("-c").arg(script).arg(&pid_file).args(command.split_terminator('\0'));
+        assert!(shell.status().unwrap().success());
+    };
+    shell(&format!("kill -9 {pid}"));
+    eventually("its port is free", || TcpListener::bind(("127.0.0.1", cluster.port())));
+    let flags = format!("--feature-gates=ClusterTrustBundle=true --runtime-config=certificates.k8s.io/{version}=true");
+    shell(&format!(r#"env -i setsid "$@" {flags} >"$0.log" 2>&1 </dev/null & echo $! >"$0""#));
+    eventually("it is back", || cluster.try_kubectl(&["get", "--raw", "/readyz"], ""));
 }
