@@ -18,7 +18,7 @@ ${1:-}
 END
   kubectl apply -k "$RUN/overlay" >/dev/null
   kubectl -n "$(installed_in)" rollout status deployment/rootgraft --timeout "${PATIENCE}s" >/dev/null
-  target/dist/rootgraft wait >/dev/null
+  eventually kubectl apply --dry-run=server -f examples/trust-policy.yaml
 }
 
 uninstall() {

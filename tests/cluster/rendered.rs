@@ -1,0 +1,62 @@
+//! What Helm and kustomize print, for the tests of both.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+pub const MUTATING: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/rootgraft";
+
+/// Runs `scripts/tool` with these arguments. Returns standard output, or standard error if it failed.
+pub fn tool(args: &[&str]) -> Result<String, String> {
+    let output = Command::new(format!("{PROJECT}/scripts/tool")).args(args).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
+
+pub struct Rendered(pub Vec<Value>);
+
+impl Rendered {
+    pub fn parse(yaml: &str) -> Self {
+        Self(serde_saphyr::from_multiple(yaml).unwrap())
+    }
+
+    pub fn all(&self, kind: &str) -> impl Iterator<Item = &Value> {
+        self.0.iter().filter(move |object| object["kind"] == kind)
+    }
+
+    /// The one that is named rootgraft.
+    #[track_caller]
+    pub fn the(&self, kind: &str) -> &Value {
+        self.all(kind).find(|object| object["metadata"]["name"] == "rootgraft").expect(kind)
+    }
+
+    pub fn pod(&self) -> &Value {
+        &self.the("Deployment")["spec"]["template"]
+    }
+
+    pub fn variables(&self) -> &[Value] {
+        self.pod()["spec"]["containers"][0]["env"].as_array().unwrap()
+    }
+
+    #[track_caller]
+    pub fn variable(&self, name: &str) -> &Value {
+        &self.variables().iter().find(|variable| variable["name"] == name).expect(name)["value"]
+    }
+
+    /// The lists of namespaces that the webhooks' selectors leave out.
+    pub fn exclusions(&self) -> Vec<Value> {
+        let configurations = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
+        let webhooks = configurations.iter().flat_map(|kind| self.the(kind)["webhooks"].as_array().unwrap());
+        webhooks
+            .filter_map(|webhook| webhook.pointer("/namespaceSelector/matchExpressions/0/values"))
+            .cloned()
+            .collect()
+    }
+
+    /// Whether the server's ClusterRole names this resource.
+    pub fn grants(&self, resource: &str) -> bool {
+        let rules = self.the("ClusterRole")["rules"].as_array().unwrap();
+        rules.iter().any(|rule| rule["resources"].as_array().unwrap().contains(&resource.into()))
+    }
+}
