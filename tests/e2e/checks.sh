@@ -3,7 +3,7 @@
 
 RESULTS=$RUN/results
 # The node's processor is emulated, and may share its cores.
-PATIENCE=420
+PATIENCE=600
 
 record() {
   printf '%-6s %s\n' "$1" "$2" | tee -a "$RESULTS"
@@ -35,6 +35,6 @@ prints() {
 
 diagnosis() {
   kubectl get pods,clustertrustpolicies,trustpolicies --all-namespaces || true
-  kubectl get events --all-namespaces --field-selector type=Warning --sort-by lastTimestamp | tail || true
+  kubectl get events --all-namespaces --field-selector type=Warning,reason!=MissingClusterDNS --sort-by lastTimestamp | tail || true
   kubectl -n "$(installed_in)" logs --selector app.kubernetes.io/name=rootgraft --tail 15 || true
 } 2>&1
