@@ -2,7 +2,7 @@
 
 mod diagnose;
 mod generate;
-mod inject;
+pub mod inject;
 mod inspect;
 mod serve;
 

@@ -5,6 +5,6 @@ pub mod admin;
 mod connections;
 pub mod limits;
 pub mod listener;
-mod nesting;
+pub mod nesting;
 pub mod routes;
 pub mod tls;

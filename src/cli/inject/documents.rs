@@ -18,10 +18,14 @@ pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Document>> {
     let mut documents = Vec::new();
     for path in paths {
         let (name, bytes) = read_file(path)?;
-        let text = decode(&bytes).with_context(|| format!("{name} is not UTF-8, UTF-16 or UTF-32 text"))?;
-        documents.extend(parse(&name, &text.replace("\r\n", "\n").replace('\r', "\n"))?);
+        documents.extend(from_bytes(&name, &bytes)?);
     }
     Ok(documents)
+}
+
+pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Vec<Document>> {
+    let text = decode(bytes).with_context(|| format!("{name} is not UTF-8, UTF-16 or UTF-32 text"))?;
+    parse(name, &text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// A name for messages, and the contents.

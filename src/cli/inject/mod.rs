@@ -1,6 +1,6 @@
 //! `rootgraft inject`: the webhook's change, made to files.
 
-mod documents;
+pub mod documents;
 mod policies;
 mod workloads;
 

@@ -2,6 +2,9 @@
 
 #![allow(clippy::missing_panics_doc, reason = "to panic on a broken invariant is their purpose")]
 
+#[cfg(feature = "server")]
+pub mod server;
+
 use crate::init::java_options::JavaOptions;
 use crate::trust::{self, jks};
 
@@ -56,7 +59,7 @@ mod tests {
 
     use crate::trust::{self, jks};
 
-    const PEM: &[u8] = include_bytes!("../certs/example-ca.pem");
+    const PEM: &[u8] = include_bytes!("../../certs/example-ca.pem");
 
     fn wrap(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
         let content = parts.concat();
