@@ -50,12 +50,19 @@ pub struct Request<T> {
     pub user_info: User,
     pub object: Option<T>,
     pub old_object: Option<T>,
+    pub options: Option<WriteOptions>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct GroupVersionKind {
     pub kind: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WriteOptions {
+    pub field_manager: Option<String>,
 }
 
 /// What a reply must echo.

@@ -8,6 +8,17 @@ use super::selector::Selector;
 use super::status::TrustStatus;
 
 pub const MAX_SOURCES: usize = 1000;
+pub const JDK_JAVA_OPTIONS: &str = "JDK_JAVA_OPTIONS";
+pub const JAVA_TOOL_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
+
+/// The names that `variables` accepts.
+pub fn known_variables() -> impl Iterator<Item = &'static str> {
+    crate::contract::BUNDLE_VARIABLES.into_iter().chain([JDK_JAVA_OPTIONS, JAVA_TOOL_OPTIONS])
+}
+
+fn known_variable() -> serde_json::Value {
+    serde_json::json!({"type": "string", "enum": known_variables().collect::<Vec<_>>()})
+}
 
 /// Which CAs the pods of many namespaces trust.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -86,6 +97,7 @@ pub struct Source {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ObjectSource {
     /// The object's name.
+    #[schemars(length(min = 1, max = 253))]
     pub name: String,
     /// The keys to read. Default: all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -97,6 +109,10 @@ pub struct ObjectSource {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.name) ? !has(self.signerName) && !has(self.labelSelector) : has(self.signerName)",
+    "message": "set either name alone, or signerName with an optional labelSelector",
+}]))]
 pub struct TrustBundleSource {
     /// One ClusterTrustBundle. Excludes `signerName` and `labelSelector`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -125,9 +141,11 @@ pub enum PublicRoots {
 pub struct VariableChanges {
     /// Known variables to set as well, such as `JAVA_TOOL_OPTIONS` or `AWS_CA_BUNDLE`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("items" = known_variable()))]
     pub add: Vec<String>,
     /// Default variables to leave out.
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("items" = known_variable()))]
     pub remove: Vec<String>,
 }
 

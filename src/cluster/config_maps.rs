@@ -6,6 +6,7 @@ use kube::core::ObjectMeta;
 use kube::{Api, Client};
 
 use super::request::{Failure, bounded};
+use crate::policy::cluster::FIELD_MANAGER;
 use crate::policy::trust::publishing::{Data, Need, Write};
 
 const LABEL: (&str, &str) = ("app.kubernetes.io/managed-by", "rootgraft");
@@ -21,6 +22,10 @@ pub async fn write(client: &Client, write: &Write<'_>) -> Result<(), Failure> {
         match bounded(api.create(&parameters, &object)).await {
             // It has lost our label, or the cache is behind.
             Err(Failure { code: Some(409), .. }) => {}
+            // The namespace is going, which the cache will soon show.
+            Err(failure) if failure.code == Some(404) || failure.to_string().contains("being terminated") => {
+                return Ok(());
+            }
             outcome => return outcome.map(drop),
         }
     }
@@ -30,6 +35,7 @@ pub async fn write(client: &Client, write: &Write<'_>) -> Result<(), Failure> {
             delete().await?;
             bounded(api.create(&parameters, &object)).await.map(drop)
         }
+        Err(Failure { code: Some(404), .. }) => bounded(api.create(&parameters, &object)).await.map(drop),
         outcome => outcome.map(drop),
     }
 }
@@ -50,5 +56,5 @@ fn object(name: &str, data: Option<&Data>) -> ConfigMap {
 }
 
 fn parameters(dry_run: bool) -> PostParams {
-    PostParams { dry_run, field_manager: Some("rootgraft".into()) }
+    PostParams { dry_run, field_manager: Some(FIELD_MANAGER.into()) }
 }

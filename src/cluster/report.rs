@@ -17,6 +17,7 @@ use tracing::warn;
 use super::caches::Caches;
 use super::request::bounded;
 use crate::api::V1;
+use crate::policy::cluster::FIELD_MANAGER;
 use crate::policy::shortened;
 use crate::trust::printable;
 
@@ -65,7 +66,7 @@ impl Subject<'_> {
 }
 
 pub fn patch_parameters() -> PatchParams {
-    PatchParams { field_manager: Some("rootgraft".into()), ..PatchParams::default() }
+    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
 }
 
 /// Statuses that were just written, by the policy's uid.

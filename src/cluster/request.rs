@@ -23,14 +23,19 @@ impl Failure {
     }
 }
 
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        let (code, message) = match error {
+            kube::Error::Api(status) => (Some(status.code), status.message),
+            // Serde's message may quote the object, which may be a Secret.
+            kube::Error::SerdeError(_) => (None, "the API server's answer is not what was expected".to_owned()),
+            other => (None, format!("cannot reach the API server: {}", anyhow::Error::from(other).root_cause())),
+        };
+        Self { code, message }
+    }
+}
+
 pub async fn bounded<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
-    let (code, message) = match tokio::time::timeout(DEADLINE, call).await {
-        Ok(Ok(value)) => return Ok(value),
-        Ok(Err(kube::Error::Api(status))) => (Some(status.code), status.message),
-        // Serde's message may quote the object, which may be a Secret.
-        Ok(Err(kube::Error::SerdeError(_))) => (None, "the API server's answer is not what was expected".to_owned()),
-        Ok(Err(error)) => (None, format!("cannot reach the API server: {}", anyhow::Error::from(error).root_cause())),
-        Err(_) => (None, format!("the API server did not answer within {DEADLINE:?}")),
-    };
-    Err(Failure { code, message })
+    let too_slow = |_| Failure { code: None, message: format!("the API server did not answer within {DEADLINE:?}") };
+    Ok(tokio::time::timeout(DEADLINE, call).await.map_err(too_slow)??)
 }

@@ -127,13 +127,13 @@ async fn follow_one(api: &Api<DynamicObject>, changed: &impl Fn(Option<(String, 
         let silence = tokio::time::sleep(Duration::from_secs(u64::from(WATCH_SECONDS) + 5));
         let mut events = std::pin::pin!(events.take_until(silence));
         while let Some(event) = events.next().await {
-            match bounded(async { event }).await? {
+            match event? {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) | WatchEvent::Deleted(object) => {
                     version = object.resource_version().unwrap_or(version);
                     changed(Some((object.namespace().unwrap_or_default(), object.name_any())));
                 }
                 WatchEvent::Bookmark(bookmark) => version = bookmark.metadata.resource_version,
-                WatchEvent::Error(status) => return bounded(async { Err(kube::Error::Api(status)) }).await,
+                WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
             }
         }
         tokio::time::sleep(Duration::from_millis(100)).await;

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tracing::warn;
 
-use super::request::{Failure, bounded};
+use super::request::Failure;
 use crate::metrics::Metrics;
 
 /// Small pages keep a list of large objects from setting our peak memory.
@@ -95,7 +95,7 @@ impl<V: PartialEq> Store<V> {
                 Ok(Event::Apply(object)) => self.set(key(&object), reduce(object)),
                 Ok(Event::Delete(object)) => self.set(key(&object), None),
                 Err(error) => {
-                    if let Some(failure) = failure_of(error).await {
+                    if let Some(failure) = failure_of(error) {
                         warn!(url, %failure, "cannot watch");
                         metrics.reconcile_failed("cache");
                     }
@@ -134,12 +134,12 @@ impl<V: PartialEq> Store<V> {
 }
 
 /// `None` for a watch that has merely expired, which is routine.
-async fn failure_of(error: watcher::Error) -> Option<Failure> {
+fn failure_of(error: watcher::Error) -> Option<Failure> {
     use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
     let error = match error {
         InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => cause,
         WatchError(status) => kube::Error::Api(status),
         other @ watcher::Error::NoResourceVersion => kube::Error::Service(other.into()),
     };
-    bounded(async { Err::<(), _>(error) }).await.err().filter(|failure| failure.code != Some(410))
+    Some(Failure::from(error)).filter(|failure| failure.code != Some(410))
 }

@@ -9,6 +9,9 @@ use super::snapshot::Snapshot;
 use super::trust::gather::{Fetched, Reference};
 use crate::api::selector::Labels;
 
+/// The name under which the controllers write.
+pub const FIELD_MANAGER: &str = "rootgraft";
+
 #[derive(Debug, PartialEq)]
 pub struct Namespace {
     pub labels: Labels,
@@ -57,6 +60,6 @@ pub trait Cluster: Send + Sync + 'static {
 
     fn permits(&self, user: &User, permission: &Permission) -> impl Future<Output = Result<bool, String>> + Send;
 
-    /// Whether rootgraft itself made the request.
+    /// Whether this is the user that the server runs as.
     fn is_us(&self, user: &User) -> bool;
 }

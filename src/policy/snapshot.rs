@@ -26,20 +26,26 @@ impl Snapshot {
         trust.sort_by(|a, b| a.id.cmp(&b.id));
         labels.sort_by(|a, b| a.name.cmp(&b.name));
         let mut snapshot = Self { labels, api_hosts, ..Self::default() };
+        let mut popularity = Popularity::new();
+        for (key, values) in trust.iter().flat_map(|policy| required_labels(policy)) {
+            for value in values {
+                *popularity.entry((key, value)).or_default() += 1;
+            }
+        }
         for (index, policy) in trust.iter().enumerate().filter(|(_, policy)| policy.problems.is_empty()) {
-            snapshot.index(index, policy);
+            snapshot.index(index, policy, &popularity);
         }
         Self { trust, ..snapshot }
     }
 
-    fn index(&mut self, index: usize, policy: &Policy) {
-        let selector = &policy.spec.namespace_selector;
-        let exact = selector.match_labels.iter().map(|(key, value)| (key, std::slice::from_ref(value)));
-        let listed = selector.match_expressions.iter().filter(|requirement| requirement.operator == Operator::In);
-        let mut required = exact.chain(listed.map(|requirement| (&requirement.key, requirement.values.as_slice())));
+    fn index(&mut self, index: usize, policy: &Policy, popularity: &Popularity) {
+        // A label that many policies ask for would tell them apart poorly.
+        let rarest = required_labels(policy).min_by_key(|&(key, values)| {
+            values.iter().filter_map(|value| popularity.get(&(key, value))).sum::<usize>()
+        });
         let (buckets, keys) = if !policy.spec.target_namespaces.is_empty() {
             (&mut self.by_name, policy.spec.target_namespaces.as_slice())
-        } else if let Some((key, values)) = required.next() {
+        } else if let Some((key, values)) = rarest {
             (self.by_label.entry(key.clone()).or_default(), values)
         } else {
             return self.unindexed.push(index);
@@ -59,6 +65,17 @@ impl Snapshot {
         let candidates = candidates.into_iter().map(|index| &*self.trust[index]);
         candidates.filter(|policy| policy.spec.namespace_selector.matches(labels)).collect()
     }
+}
+
+/// How many policies ask for each label.
+type Popularity<'a> = HashMap<(&'a String, &'a String), usize>;
+
+/// Each key that the policy's namespaces must have, with the values that it may have.
+fn required_labels(policy: &Policy) -> impl Iterator<Item = (&String, &[String])> {
+    let selector = &policy.spec.namespace_selector;
+    let exact = selector.match_labels.iter().map(|(key, value)| (key, std::slice::from_ref(value)));
+    let listed = selector.match_expressions.iter().filter(|requirement| requirement.operator == Operator::In);
+    exact.chain(listed.map(|requirement| (&requirement.key, requirement.values.as_slice())))
 }
 
 #[cfg(test)]

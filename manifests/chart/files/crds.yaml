@@ -179,6 +179,9 @@ spec:
                           description: Every ClusterTrustBundle of this signer that matches `labelSelector`.
                           type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: set either name alone, or signerName with an optional labelSelector
+                        rule: "has(self.name) ? !has(self.signerName) && !has(self.labelSelector) : has(self.signerName)"
                     configMap:
                       description: Certificates in a ConfigMap's `data` and `binaryData`.
                       properties:
@@ -189,6 +192,8 @@ spec:
                           type: array
                         name:
                           description: The object's name.
+                          maxLength: 253
+                          minLength: 1
                           type: string
                         optional:
                           description: >-
@@ -211,6 +216,8 @@ spec:
                           type: array
                         name:
                           description: The object's name.
+                          maxLength: 253
+                          minLength: 1
                           type: string
                         optional:
                           description: >-
@@ -237,11 +244,41 @@ spec:
                   add:
                     description: Known variables to set as well, such as `JAVA_TOOL_OPTIONS` or `AWS_CA_BUNDLE`.
                     items:
+                      enum:
+                      - SSL_CERT_FILE
+                      - NODE_EXTRA_CA_CERTS
+                      - REQUESTS_CA_BUNDLE
+                      - GRPC_DEFAULT_SSL_ROOTS_FILE_PATH
+                      - DENO_CERT
+                      - AWS_CA_BUNDLE
+                      - CARGO_HTTP_CAINFO
+                      - CURL_CA_BUNDLE
+                      - GIT_SSL_CAINFO
+                      - HTTPLIB2_CA_CERTS
+                      - NIX_SSL_CERT_FILE
+                      - PIP_CERT
+                      - JDK_JAVA_OPTIONS
+                      - JAVA_TOOL_OPTIONS
                       type: string
                     type: array
                   remove:
                     description: Default variables to leave out.
                     items:
+                      enum:
+                      - SSL_CERT_FILE
+                      - NODE_EXTRA_CA_CERTS
+                      - REQUESTS_CA_BUNDLE
+                      - GRPC_DEFAULT_SSL_ROOTS_FILE_PATH
+                      - DENO_CERT
+                      - AWS_CA_BUNDLE
+                      - CARGO_HTTP_CAINFO
+                      - CURL_CA_BUNDLE
+                      - GIT_SSL_CAINFO
+                      - HTTPLIB2_CA_CERTS
+                      - NIX_SSL_CERT_FILE
+                      - PIP_CERT
+                      - JDK_JAVA_OPTIONS
+                      - JAVA_TOOL_OPTIONS
                       type: string
                     type: array
                 type: object
@@ -837,6 +874,9 @@ spec:
                           description: Every ClusterTrustBundle of this signer that matches `labelSelector`.
                           type: string
                       type: object
+                      x-kubernetes-validations:
+                      - message: set either name alone, or signerName with an optional labelSelector
+                        rule: "has(self.name) ? !has(self.signerName) && !has(self.labelSelector) : has(self.signerName)"
                     configMap:
                       description: Certificates in a ConfigMap's `data` and `binaryData`.
                       properties:
@@ -847,6 +887,8 @@ spec:
                           type: array
                         name:
                           description: The object's name.
+                          maxLength: 253
+                          minLength: 1
                           type: string
                         optional:
                           description: >-
@@ -869,6 +911,8 @@ spec:
                           type: array
                         name:
                           description: The object's name.
+                          maxLength: 253
+                          minLength: 1
                           type: string
                         optional:
                           description: >-
@@ -890,11 +934,41 @@ spec:
                   add:
                     description: Known variables to set as well, such as `JAVA_TOOL_OPTIONS` or `AWS_CA_BUNDLE`.
                     items:
+                      enum:
+                      - SSL_CERT_FILE
+                      - NODE_EXTRA_CA_CERTS
+                      - REQUESTS_CA_BUNDLE
+                      - GRPC_DEFAULT_SSL_ROOTS_FILE_PATH
+                      - DENO_CERT
+                      - AWS_CA_BUNDLE
+                      - CARGO_HTTP_CAINFO
+                      - CURL_CA_BUNDLE
+                      - GIT_SSL_CAINFO
+                      - HTTPLIB2_CA_CERTS
+                      - NIX_SSL_CERT_FILE
+                      - PIP_CERT
+                      - JDK_JAVA_OPTIONS
+                      - JAVA_TOOL_OPTIONS
                       type: string
                     type: array
                   remove:
                     description: Default variables to leave out.
                     items:
+                      enum:
+                      - SSL_CERT_FILE
+                      - NODE_EXTRA_CA_CERTS
+                      - REQUESTS_CA_BUNDLE
+                      - GRPC_DEFAULT_SSL_ROOTS_FILE_PATH
+                      - DENO_CERT
+                      - AWS_CA_BUNDLE
+                      - CARGO_HTTP_CAINFO
+                      - CURL_CA_BUNDLE
+                      - GIT_SSL_CAINFO
+                      - HTTPLIB2_CA_CERTS
+                      - NIX_SSL_CERT_FILE
+                      - PIP_CERT
+                      - JDK_JAVA_OPTIONS
+                      - JAVA_TOOL_OPTIONS
                       type: string
                     type: array
                 type: object

@@ -5,10 +5,10 @@ use super::helpers::{self, Helper};
 use super::plan::Plan;
 use super::{Grant, Injection, Options};
 use crate::admission::patch::{Patch, Position};
+use crate::api::trust::known_variables;
 use crate::contract::OWN_MOUNT;
 use crate::pod::injected::{self, Injected, is_helper};
 use crate::pod::view::{Container, Mount, Pod, Variable, Volume};
-use crate::policy::trust::settings::known_variables;
 
 /// The cluster autoscaler does not drain a pod with an emptyDir that is not listed here.
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";

@@ -9,9 +9,10 @@ use serde::Serialize;
 
 use super::mounts::Layout;
 use crate::admission::patch::{Patch, Position};
+use crate::api::trust::JAVA_TOOL_OPTIONS;
 use crate::pod::injected::variables_config_map;
 use crate::pod::view::{Container, Variable, VariableSource};
-use crate::policy::trust::settings::{JAVA_TOOL_OPTIONS, Settings, Variables};
+use crate::policy::trust::settings::{Settings, Variables};
 
 /// Options that choose a truststore, and ways to pull in options that we cannot see.
 const TRUSTSTORE_CHOICES: [&str; 5] = [

@@ -5,12 +5,13 @@ use super::environment::{Environment, JavaChoice};
 use super::helpers::mount;
 use super::mounts::Layout;
 use crate::admission::patch::{Patch, Position};
+use crate::api::trust::JDK_JAVA_OPTIONS;
 use crate::contract::{ANCHOR_MOUNTS, OWN_MOUNT};
 use crate::pod::injected::Injected;
 use crate::pod::skip;
 use crate::pod::view::{Container, Pod};
 use crate::policy::trust::names;
-use crate::policy::trust::settings::{JDK_JAVA_OPTIONS, Settings, Variables};
+use crate::policy::trust::settings::{Settings, Variables};
 
 /// Only containers that are not in `before` are touched: the others can no longer change.
 pub fn inject(pod: &Pod, before: &Pod, settings: &Settings, options: &Options) -> Patch {

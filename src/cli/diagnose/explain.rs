@@ -14,6 +14,7 @@ use super::{Connection, Installed, Output, list_policies};
 use crate::admission::pod::mounts::Layout;
 use crate::api::selector::Labels;
 use crate::api::status::{Condition, READY};
+use crate::api::trust::known_variables;
 use crate::cli::print;
 use crate::cluster::request::bounded;
 use crate::contract::OWN_MOUNT;
@@ -25,7 +26,7 @@ use crate::policy::snapshot::Snapshot;
 use crate::policy::trust::Policy;
 use crate::policy::trust::census::{PodRecord, Standing};
 use crate::policy::trust::selection::Selection;
-use crate::policy::trust::settings::known_variables;
+
 use crate::trust::printable;
 
 #[derive(clap::Args)]

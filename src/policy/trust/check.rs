@@ -3,8 +3,10 @@
 use super::Policy;
 use super::gather::Reference;
 use super::proxy::Address;
-use super::settings::known_variables;
-use crate::api::trust::{ClusterTrustPolicySpec, MAX_SOURCES, Origin, Proxy, TrustBundleSource, VariableChanges};
+
+use crate::api::trust::{
+    ClusterTrustPolicySpec, MAX_SOURCES, Origin, Proxy, TrustBundleSource, VariableChanges, known_variables,
+};
 use crate::policy::cluster::Permission;
 use crate::policy::syntax::{Problems, consists_of, is_dns_subdomain};
 

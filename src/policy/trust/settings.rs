@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
 use super::Policy;
-use crate::api::trust::{PublicRoots, TrustPolicySpec};
+use crate::api::trust::{JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, PublicRoots, TrustPolicySpec, known_variables};
 use crate::contract::{self, digest};
 
-pub const JDK_JAVA_OPTIONS: &str = "JDK_JAVA_OPTIONS";
-pub const JAVA_TOOL_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 const DEFAULT_VARIABLES: [&str; 6] = [
     "SSL_CERT_FILE",
     "NODE_EXTRA_CA_CERTS",
@@ -21,11 +19,6 @@ const DEFAULT_VARIABLES: [&str; 6] = [
 const ADDITIVE_VARIABLES: [&str; 2] = ["NODE_EXTRA_CA_CERTS", "DENO_CERT"];
 
 static DEFAULT: LazyLock<Arc<Settings>> = LazyLock::new(|| Arc::new(Settings::merge(&[], &mut Vec::new())));
-
-/// The names that `variables` accepts.
-pub fn known_variables() -> impl Iterator<Item = &'static str> {
-    contract::BUNDLE_VARIABLES.into_iter().chain([JDK_JAVA_OPTIONS, JAVA_TOOL_OPTIONS])
-}
 
 #[derive(Debug, PartialEq)]
 pub struct Settings {

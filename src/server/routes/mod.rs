@@ -20,7 +20,7 @@ use crate::admission::namespace::{self, Namespace};
 use crate::admission::review::{self, Request, Verdict};
 use crate::admission::{conversion, guard, pod};
 use crate::metrics::Metrics;
-use crate::policy::cluster::Cluster;
+use crate::policy::cluster::{Cluster, FIELD_MANAGER};
 use crate::policy::snapshot::Snapshot;
 
 const JSON: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "application/json")];
@@ -159,8 +159,11 @@ impl Judge for ConfigMaps {
     type Object = guard::ConfigMap;
 
     async fn judge<C: Cluster>(self, webhooks: &Webhooks<C>, _: &Snapshot, request: Request<Self::Object>) -> Verdict {
+        // Outside a cluster the server may share its user with a person.
+        let manager = request.options.and_then(|options| options.field_manager);
+        let is_ours = webhooks.cluster.is_us(&request.user_info) && manager.as_deref() == Some(FIELD_MANAGER);
         match &request.object {
-            Some(object) if !webhooks.cluster.is_us(&request.user_info) => object.judge(request.old_object.as_ref()),
+            Some(object) if !is_ours => object.judge(request.old_object.as_ref()),
             _ => Verdict::allow(Vec::new()),
         }
     }
