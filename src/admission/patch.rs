@@ -6,18 +6,12 @@ use serde::Serialize;
 use crate::api::selector::Labels;
 use crate::pod::view::List;
 
+const USUAL_SIZE: usize = 6 << 10;
+
 #[derive(Debug, Default)]
 pub struct Patch {
     /// The JSON array so far, without its closing bracket.
     json: Vec<u8>,
-}
-
-#[derive(Serialize)]
-struct Operation<'a, T: ?Sized> {
-    op: &'static str,
-    path: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    value: Option<&'a T>,
 }
 
 /// Where new entries go in a list.
@@ -39,20 +33,29 @@ impl Patch {
     }
 
     pub fn add<T: Serialize + ?Sized>(&mut self, path: &str, value: &T) {
-        self.push(&Operation { op: "add", path, value: Some(value) });
+        self.begin(br#"{"op":"add","path":"#, path);
+        self.json.extend(br#","value":"#);
+        self.write(value);
+        self.json.push(b'}');
     }
 
     fn remove(&mut self, path: &str) {
-        self.push(&Operation::<()> { op: "remove", path, value: None });
+        self.begin(br#"{"op":"remove","path":"#, path);
+        self.json.push(b'}');
     }
 
-    fn push(&mut self, operation: &impl Serialize) {
+    fn begin(&mut self, operation: &[u8], path: &str) {
         if self.is_empty() {
-            self.json.reserve(4096);
+            self.json.reserve(USUAL_SIZE);
         }
         self.json.push(if self.is_empty() { b'[' } else { b',' });
+        self.json.extend(operation);
+        self.write(path);
+    }
+
+    fn write<T: Serialize + ?Sized>(&mut self, value: &T) {
         // Our values have only string keys, and a Vec takes every write.
-        let _ = serde_json::to_writer(&mut self.json, operation);
+        let _ = serde_json::to_writer(&mut self.json, value);
     }
 
     /// Removes the entries of the list at `path` that are `unwanted`, then adds `entries`.

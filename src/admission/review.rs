@@ -74,12 +74,14 @@ pub struct Envelope {
 /// Fails for a body that is no review. A review whose object does not fit `T` still gets a reply, so that is the
 /// inner error.
 pub fn parse<T: DeserializeOwned>(body: &[u8]) -> serde_json::Result<(Envelope, Result<Request<T>, String>)> {
-    match serde_json::from_slice::<Review<T>>(body) {
+    // Checking the encoding once is quicker than checking each string.
+    let body = str::from_utf8(body).map_err(serde::de::Error::custom)?;
+    match serde_json::from_str::<Review<T>>(body) {
         Ok(Review { api_version, mut request, .. }) => {
             Ok((Envelope { api_version, uid: std::mem::take(&mut request.uid) }, Ok(request)))
         }
         Err(cause) => {
-            let Review { api_version, request, .. } = serde_json::from_slice::<Review<IgnoredAny>>(body)?;
+            let Review { api_version, request, .. } = serde_json::from_str::<Review<IgnoredAny>>(body)?;
             Ok((Envelope { api_version, uid: request.uid }, Err(cause.to_string())))
         }
     }
@@ -165,8 +167,10 @@ impl Verdict {
         {
             // Base64 needs no escaping, so the bulk of the reply goes straight in before the two closing braces.
             reply.truncate(reply.len().saturating_sub(2));
+            let patch = patch.into_json();
+            reply.reserve(patch.len() * 4 / 3 + 64);
             reply.push_str(r#","patchType":"JSONPatch","patch":""#);
-            STANDARD.encode_string(patch.into_json(), &mut reply);
+            STANDARD.encode_string(patch, &mut reply);
             reply.push_str("\"}}");
         }
         reply.into_bytes()

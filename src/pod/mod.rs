@@ -3,4 +3,5 @@
 pub mod injected;
 pub mod record;
 pub mod skip;
+pub mod variable;
 pub mod view;

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::variable::Variable;
 use crate::api::selector::Labels;
 
 /// A list that remembers whether it was there at all: a patch cannot append to one that is absent or null.
@@ -84,27 +85,6 @@ pub struct Container {
 #[serde(default)]
 pub struct Named {
     pub name: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Variable {
-    pub name: String,
-    pub value: Option<String>,
-    pub value_from: Option<ValueFrom>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ValueFrom {
-    pub config_map_key_ref: Option<KeyReference>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct KeyReference {
-    pub name: String,
-    pub key: String,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -6,7 +6,7 @@ use crate::objects::{assert_mentions, core, items, pod, policy_path, wanted};
 use crate::support::{Ca, ControlPlane, eventually};
 
 const REVISION: &str = "rootgraft.dev/revision";
-const RESTARTED: [&str; 3] = ["deployments/web", "statefulsets/db", "deployments/reverted"];
+const RESTARTED: [&str; 4] = ["deployments/reverted", "deployments/web", "statefulsets/db", "daemonsets/agent"];
 
 fn path(workload: &str) -> String {
     format!("/apis/apps/v1/namespaces/shop/{workload}")
@@ -15,7 +15,8 @@ fn path(workload: &str) -> String {
 fn create(cluster: &ControlPlane, workload: &str, extra: &Value) {
     let (resource, name) = workload.split_once('/').unwrap();
     let labels = json!({"app": name});
-    let template = json!({"metadata": {"labels": labels}, "spec": pod("")["spec"]});
+    let mut template = json!({"metadata": {"labels": labels}, "spec": pod("")["spec"]});
+    template["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
     let mut object =
         json!({"metadata": {"name": name}, "spec": {"selector": {"matchLabels": labels}, "template": template}});
     json_patch::merge(&mut object, extra);
@@ -39,6 +40,7 @@ fn workloads_restart_once_for_each_real_change() {
         cluster.injects("shop", &["rootgraft-local-p"]).to_string().contains(first.as_str().unwrap())
     });
 
+    cluster.create("/api/v1/nodes", &json!({"metadata": {"name": "node"}}));
     for workload in RESTARTED.into_iter().chain(["deployments/paused"]) {
         create(&cluster, workload, &json!({}));
     }
@@ -46,12 +48,12 @@ fn workloads_restart_once_for_each_real_change() {
     let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "ca", "controller": true, "uid": cluster.get(&core("shop", "configmaps/ca"))["metadata"]["uid"]});
     create(&cluster, "deployments/owned", &json!({"metadata": {"ownerReferences": [owner]}}));
     let bare = cluster.create(&core("shop", "pods"), &pod("bare"));
-    eventually("the pods exist", || items(&cluster.get(&core("shop", "pods"))["items"]).len() == 7);
+    eventually("the pods exist", || items(&cluster.get(&core("shop", "pods"))["items"]).len() == 8);
     cluster.patch(&path("deployments/paused"), &json!({"spec": {"paused": true}}));
 
     cluster.patch(&core("shop", "configmaps/ca"), &json!({"data": {"ca.pem": format!("{a}{b}")}}));
     let status = cluster
-        .status("shop/p", |status| items(&status["notRestarted"]).len() == 4 && items(&status["restarts"]).len() == 3);
+        .status("shop/p", |status| items(&status["notRestarted"]).len() == 4 && items(&status["restarts"]).len() == 4);
     let reasons = [
         "Deployment/paused is paused",
         "StatefulSet/manual has the OnDelete",
@@ -59,7 +61,7 @@ fn workloads_restart_once_for_each_real_change() {
         "Pod/bare is not a",
     ];
     assert_mentions(&status["notRestarted"], &reasons);
-    let restarted_for = RESTARTED.map(|workload| revision(&cluster, workload));
+    let mut restarted_for = RESTARTED.map(|workload| revision(&cluster, workload));
     assert!(restarted_for.iter().all(Value::is_string));
     assert_eq!(revision(&cluster, "deployments/paused"), Value::Null);
     the_helpers_report_beats_admissions_digest(&cluster, &bare, &status["bundleDigest"]);
@@ -74,11 +76,9 @@ fn workloads_restart_once_for_each_real_change() {
     // Once a workload that became due later has had its turn, the others have had theirs.
     cluster.patch(&path("deployments/paused"), &json!({"spec": {"paused": false}}));
     eventually("the resumed Deployment restarts", || revision(&cluster, "deployments/paused").is_string());
-    eventually("each restart is an Event", || wanted(cluster.events("TrustChanged"), |events| events.len() == 4));
-    assert_eq!(
-        RESTARTED.map(|workload| revision(&cluster, workload)),
-        [restarted_for[0].clone(), restarted_for[1].clone(), Value::Null]
-    );
+    eventually("each restart is an Event", || wanted(cluster.events("TrustChanged"), |events| events.len() == 5));
+    restarted_for[0] = Value::Null;
+    assert_eq!(RESTARTED.map(|workload| revision(&cluster, workload)), restarted_for);
 
     cluster.patch(&core("shop", "configmaps/ca"), &json!({"data": {"ca.pem": b}}));
     eventually("a real change restarts it again", || revision(&cluster, "deployments/reverted").is_string());

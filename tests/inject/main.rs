@@ -56,6 +56,14 @@ fn every_kind_of_workload_is_injected_after_the_config_map_of_its_namespace() {
 }
 
 #[test]
+fn a_workload_of_an_unknown_kind_is_left_alone_with_a_warning() {
+    let input = DEPLOYMENT.replace("kind: Deployment", "kind: deployment");
+    let (output, warnings) = inject(&CA, &input).unwrap();
+    assert_eq!(output, format!("---\n{input}"));
+    assert!(warnings.contains("standard input:2: shop seems to hold a pod"), "{warnings}");
+}
+
+#[test]
 fn files_as_people_save_them_give_the_same_result() {
     let expected = objects(&CA, DEPLOYMENT);
     let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();

@@ -8,7 +8,8 @@ use crate::admission::patch::{Patch, Position};
 use crate::api::trust::known_variables;
 use crate::contract::OWN_MOUNT;
 use crate::pod::injected::{self, Injected, is_helper};
-use crate::pod::view::{Container, Mount, Pod, Variable, Volume};
+use crate::pod::variable::Variable;
+use crate::pod::view::{Container, Mount, Pod, Volume};
 
 /// The cluster autoscaler does not drain a pod with an emptyDir that is not listed here.
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";

@@ -11,7 +11,8 @@ use super::mounts::Layout;
 use crate::admission::patch::{Patch, Position};
 use crate::api::trust::JAVA_TOOL_OPTIONS;
 use crate::pod::injected::variables_config_map;
-use crate::pod::view::{Container, Variable, VariableSource};
+use crate::pod::variable::{LAST_JAVA_OPTIONS, TEMURIN_SWITCH, Variable};
+use crate::pod::view::{Container, VariableSource};
 use crate::policy::trust::settings::{Settings, Variables};
 
 /// Options that choose a truststore, and ways to pull in options that we cannot see.
@@ -25,8 +26,6 @@ const TRUSTSTORE_CHOICES: [&str; 5] = [
 
 const PROXY_PROPERTIES: [&str; 5] =
     ["-Dhttp.proxyHost=", "-Dhttp.proxyPort=", "-Dhttps.proxyHost=", "-Dhttps.proxyPort=", "-Dhttp.nonProxyHosts="];
-/// With this set, Temurin's entrypoint fills the JDK's own truststore from the system's.
-const TEMURIN_SWITCH: &str = "USE_SYSTEM_CA_CERTS";
 
 /// Whether a container chooses its own Java truststore. `JDK_JAVA_OPTIONS` would override that choice.
 #[derive(Debug, Default)]
@@ -49,7 +48,7 @@ impl<'a> JavaChoice<'a> {
         let options = container
             .env
             .iter()
-            .filter(|variable| [JAVA_TOOL_OPTIONS, "_JAVA_OPTIONS"].contains(&variable.name.as_str()));
+            .filter(|variable| [JAVA_TOOL_OPTIONS, LAST_JAVA_OPTIONS].contains(&variable.name.as_str()));
         for variable in options.filter(|variable| !is_ours(variable)) {
             match variable.value_from.as_ref().map(|source| source.config_map_key_ref.as_ref()) {
                 Some(Some(key)) => choice.lookups.push((&key.name, &key.key)),
@@ -105,7 +104,9 @@ impl Environment<'_> {
     /// Returns whether the container reads the variables from their ConfigMap.
     pub fn write(&self, patch: &mut Patch, pointer: &str, outdated: impl Fn(&Variable) -> bool) -> bool {
         let container = self.container;
-        let is_defined = |name: &str| container.env.iter().any(|variable| variable.name == name && !outdated(variable));
+        let defined: Vec<_> =
+            container.env.iter().filter(|variable| !variable.name.is_empty() && !outdated(variable)).collect();
+        let is_defined = |name: &str| defined.iter().any(|variable| variable.name == name);
         let missing: Vec<_> = self
             .variables
             .iter()

@@ -54,6 +54,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let options = Options { init_image: args.init_image, skip_containers: args.skip_containers, ..Options::default() };
     let mut injector = Injector::new(&policies, &options, &manifests);
 
+    warnings.extend(manifests.is_empty().then(|| "the input holds no objects".into()));
     let mut output = Vec::new();
     for document in manifests {
         let place = document.place.clone();

@@ -58,6 +58,13 @@ impl<'a> Injector<'a> {
                 let config_maps = self.inject_pod(&mut object, pointer, &title).context(title)?;
                 changed |= object != before || !config_maps.is_empty();
                 output.extend(config_maps);
+            } else if object.pointer("/spec/template/spec/containers").or(object.pointer("/spec/containers")).is_some()
+            {
+                let (version, kind) = (&object["apiVersion"], &object["kind"]);
+                self.warnings.push(format!(
+                    "{} seems to hold a pod, but kind {kind} of {version} is not known, so it is left alone",
+                    name_of(&object)
+                ));
             }
             output.push(object);
         }

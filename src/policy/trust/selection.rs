@@ -91,6 +91,12 @@ mod tests {
     }
 
     #[test]
+    fn the_digests_that_running_pods_carry_stay_the_same() {
+        let settings = select(&[], true).settings;
+        assert_eq!((settings.digest.as_str(), settings.all.digest.as_str()), ("5df2ddacada0509f", "9499c2444aeb3841"));
+    }
+
+    #[test]
     fn stating_a_default_is_no_change() {
         let stated = [policy("a", json!({"dropImageCertificates": false, "variables": {"add": ["SSL_CERT_FILE"]}}))];
         assert_eq!(select(&stated, true).settings, select(&[], true).settings);

@@ -1,0 +1,102 @@
+//! An entry of a container's `env`. Most of a pod is often such entries, and their values may be secret, so only
+//! those that bear on trust or proxies are kept. The others stay as blanks, which preserves the list's indices.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+
+use super::injected::RECORDED;
+use crate::api::trust::known_variables;
+
+/// Java reads this after all its other options.
+pub const LAST_JAVA_OPTIONS: &str = "_JAVA_OPTIONS";
+/// With this set, Temurin's entrypoint fills the JDK's own truststore from the system's.
+pub const TEMURIN_SWITCH: &str = "USE_SYSTEM_CA_CERTS";
+
+#[derive(Clone, Debug, Default)]
+pub struct Variable {
+    pub name: String,
+    pub value: Option<String>,
+    pub value_from: Option<Box<ValueFrom>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ValueFrom {
+    pub config_map_key_ref: Option<KeyReference>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct KeyReference {
+    pub name: String,
+    pub key: String,
+}
+
+fn matters(name: &str) -> bool {
+    name.ends_with("_PROXY")
+        || name.ends_with("_proxy")
+        || name.starts_with(RECORDED)
+        || known_variables().chain([LAST_JAVA_OPTIONS, TEMURIN_SWITCH]).any(|known| known == name)
+}
+
+#[derive(Deserialize)]
+#[serde(field_identifier, rename_all = "camelCase")]
+enum Field {
+    Name,
+    Value,
+    ValueFrom,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Deserialize)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'de> Deserialize<'de> for Variable {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Fields)
+    }
+}
+
+struct Fields;
+
+impl<'de> Visitor<'de> for Fields {
+    type Value = Variable;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a variable with a name")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Variable, M::Error> {
+        let (mut variable, mut is_kept) = (Variable::default(), true);
+        while let Some(field) = map.next_key()? {
+            match field {
+                Field::Name => {
+                    let Name(name) = map.next_value()?;
+                    is_kept = matters(&name);
+                    variable = if is_kept { Variable { name: name.into(), ..variable } } else { Variable::default() };
+                }
+                Field::Value if is_kept => variable.value = map.next_value()?,
+                Field::ValueFrom if is_kept => variable.value_from = map.next_value()?,
+                _ => drop(map.next_value::<IgnoredAny>()?),
+            }
+        }
+        Ok(variable)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_variables_that_matter_are_kept_in_any_order_of_fields() {
+        let json = r#"[{"name": "PASSWORD", "value": "x"}, {"value": "x", "name": "TOKEN"}, {"value": "a", "name": "no\u005fproxy"}]"#;
+        let read: Vec<Variable> = serde_json::from_str(json).unwrap();
+        let read: Vec<_> = read.iter().map(|variable| (variable.name.as_str(), variable.value.as_deref())).collect();
+        assert_eq!(read, [("", None), ("", None), ("no_proxy", Some("a"))]);
+    }
+}
