@@ -5,7 +5,7 @@ OLDEST_K8S := 1.29.4
 SCRIPTS = $(shell git grep -lE '^.(!/usr/bin/env bash|!/bin/(ba)?sh| shellcheck shell=)' -- ':!*.rs' ':!*.md')
 # With an explicit target, the flag does not reach build scripts and macros, which cannot be static.
 HOST = $(shell rustc -vV | sed -n 's/^host: //p')
-STATIC = RUSTFLAGS='-C target-feature=+crt-static' cargo build --locked --release --target $(HOST)
+STATIC = RUSTFLAGS='-C target-feature=+crt-static' CARGO_BUILD_TARGET=$(HOST) cargo
 
 .PHONY: help build demo test e2e clients fuzz bench dist generate lint install-check
 .NOTPARALLEL:
@@ -40,11 +40,11 @@ fuzz:
 	fuzz/run
 
 bench: dist
-	cargo bench --locked
+	$(STATIC) bench --locked --bench ratios -- $(ONLY)
 
 dist:
-	$(STATIC) --bin rootgraft
-	$(STATIC) --bin rootgraft-init --no-default-features
+	$(STATIC) build --locked --release --bin rootgraft
+	$(STATIC) build --locked --release --bin rootgraft-init --no-default-features
 	install -D -t target/dist $(addprefix $(TARGET_DIR)/$(HOST)/release/,rootgraft rootgraft-init)
 
 generate: build

@@ -56,7 +56,7 @@ check_a_file_mounted_under_the_store() {
   local mine='.containers[0] | .volumeMounts += [{name: "mine", subPath: "crt", mountPath: "/etc/ssl/certs/mine.crt"}]'
   start_pod >"$work/log" 2>&1
   install -D "$work/ca/added.pem" "$work/volumes/mine/crt"
-  # shellcheck disable=SC2317
+  # shellcheck disable=SC2317,SC2329
   with_mine() { container "$mine" "$@"; }
   [[ $(trusts with_mine Go policy system added stranger) == "yes yes yes no" ]] || fail "a file mounted under the store"
 }
