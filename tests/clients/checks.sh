@@ -70,24 +70,14 @@ check_the_images_java_options() {
   done
 }
 
-check_size_and_speed() {
-  local user=0 image_env=("${base_env[@]}") merge='/.rootgraft/bin/rootgraft-init merge' size ratio
+check_size_and_memory() {
+  local user=0 image_env=("${base_env[@]}") size
   start_pod >"$work/log" 2>&1
-  install "$(command -v hyperfine)" "$image/usr/bin"
   size=$(stat -c %s "$helper")
-  # Both fill an empty folder on the same volume.
-  container '.initContainers[-1]' hyperfine --shell=none --warmup 1 --runs 10 \
-    --prepare 'find /.rootgraft/store -mindepth 1 -delete' "$merge" \
-    'update-ca-certificates --etccertsdir /.rootgraft/store --hooksdir /none' --export-csv /proc/self/fd/3 \
-    3>"$work/times" >"$work/log" 2>&1 || fail "the benchmark"
-  ratio=$(awk -F, 'NR == 2 { wall = $4; cpu = $5 + $6 }
-    NR == 3 { printf "%d in median time (%.1f ms against %d ms), %d in CPU time", $4 / wall, wall * 1000, $4 * 1000, ($5 + $6) / cpu }
-  ' "$work/times")
   # A limit on address space is stricter than one on memory in use.
   container '.initContainers[-1]' prlimit --as=$((16 << 20)) /.rootgraft/bin/rootgraft-init merge >"$work/log" 2>&1 ||
     fail "the helper needs more than 16 MiB"
   ((size <= 2 << 20)) || fail "the helper has $size bytes"
-  echo "the helper has $((size >> 10)) KiB; its speed over update-ca-certificates' is $ratio"
 }
 
 run_checks() {
