@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 
 use super::injected::RECORDED;
-use crate::api::trust::known_variables;
+use crate::api::trust::{JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS};
+use crate::contract::BUNDLE_VARIABLES;
 
 /// Java reads this after all its other options.
 pub const LAST_JAVA_OPTIONS: &str = "_JAVA_OPTIONS";
@@ -39,7 +40,8 @@ fn matters(name: &str) -> bool {
     name.ends_with("_PROXY")
         || name.ends_with("_proxy")
         || name.starts_with(RECORDED)
-        || known_variables().chain([LAST_JAVA_OPTIONS, TEMURIN_SWITCH]).any(|known| known == name)
+        || BUNDLE_VARIABLES.contains(&name)
+        || matches!(name, JDK_JAVA_OPTIONS | JAVA_TOOL_OPTIONS | LAST_JAVA_OPTIONS | TEMURIN_SWITCH)
 }
 
 #[derive(Deserialize)]
@@ -91,6 +93,11 @@ impl<'de> Visitor<'de> for Fields {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_variable_that_a_policy_can_set_matters() {
+        assert!(crate::api::trust::known_variables().all(matters));
+    }
 
     #[test]
     fn only_variables_that_matter_are_kept_in_any_order_of_fields() {
