@@ -52,8 +52,11 @@ generate: build
 
 lint: build
 	cargo fmt --check
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	cargo check --locked
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --no-default-features -- -D warnings
+	RUSTFLAGS='--cfg fuzzing' cargo clippy --locked --manifest-path fuzz/Cargo.toml -- -D warnings
 	scripts/generate --check $(TARGET_DIR)/debug/rootgraft
 	scripts/tool shellcheck --external-sources --source-path SCRIPTDIR $(SCRIPTS)
 	scripts/tool helm lint --quiet --strict --kube-version $(OLDEST_K8S) manifests/chart
