@@ -17,11 +17,19 @@ pub struct Namespace {
     pub metadata: Metadata,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
-    #[serde(default)]
-    pub name: String,
+    name: String,
+    generate_name: String,
     pub labels: Option<Labels>,
+}
+
+impl Metadata {
+    /// A name is generated only after mutation. Until then its five random characters match wildcards alone.
+    pub fn name(&self) -> String {
+        if self.name.is_empty() { format!("{}?????", self.generate_name) } else { self.name.clone() }
+    }
 }
 
 pub struct Write<'a> {

@@ -166,5 +166,7 @@ fn a_thousand_namespaces_take_one_write_each_and_a_second_pass_none() {
     let _server = cluster.serve(&[]);
     cluster.patch(&format!("{LABEL_POLICIES}/teams"), &json!({"spec": {"existing": "Overwrite"}}));
     settled(&cluster, "teams", |status| status["matched"] == 1000 && status["violating"] == 0);
+    let generated = cluster.create("/api/v1/namespaces?dryRun=All", &json!({"metadata": {"generateName": "team-"}}));
+    assert_eq!(generated["metadata"]["labels"][ENFORCE], "baseline");
     assert_eq!(audit.writes().iter().filter(|resource| *resource == "namespaces").count(), 1000);
 }

@@ -132,14 +132,15 @@ impl Judge for Namespaces {
         request: Request<Namespace>,
     ) -> Verdict {
         let Some(Namespace { metadata }) = &request.object else { return self.unreadable("the review has none") };
-        if webhooks.cluster.installation().excludes(&metadata.name) {
+        let name = &metadata.name();
+        if webhooks.cluster.installation().excludes(name) {
             return Verdict::allow(Vec::new());
         }
         let before = request.old_object.map(|old| old.metadata.labels.unwrap_or_default());
         let write = namespace::Write {
             policies: &snapshot.labels,
             user: &request.user_info,
-            name: &metadata.name,
+            name,
             before: before.as_ref(),
             after: metadata.labels.as_ref(),
         };
