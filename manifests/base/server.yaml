@@ -90,10 +90,10 @@ spec:
           imagePullPolicy: IfNotPresent
           resources:
             limits:
-              memory: 512Mi
+              memory: 384Mi
             requests:
               cpu: 50m
-              memory: 64Mi
+              memory: 96Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

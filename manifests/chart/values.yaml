@@ -51,9 +51,10 @@ log:
 extraEnv: []
 
 replicas: 2
+# From docs/performance.md and docs/limits.md: the leader of a large cluster, plus the worst traffic for the limit.
 resources:
-  requests: {cpu: 50m, memory: 64Mi}
-  limits: {memory: 512Mi}
+  requests: {cpu: 50m, memory: 96Mi}
+  limits: {memory: 384Mi}
 # Default: a PriorityClass of the highest ordinary priority, which the chart creates.
 priorityClassName: ""
 nodeSelector:

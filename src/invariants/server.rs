@@ -61,6 +61,8 @@ fn as_pod(object: &Value) {
 
 #[cfg(test)]
 proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
     #[test]
     fn damaged_manifests_keep_their_meaning_or_are_refused(
         sample in proptest::sample::select(vec![

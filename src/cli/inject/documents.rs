@@ -187,6 +187,8 @@ mod tests {
     use super::*;
 
     proptest! {
+        #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
         #[test]
         fn any_bytes_give_documents_or_an_error_with_a_line(bytes in "(---|\\.\\.\\.|[ \n{}\\[\\]:#&*é\"a-]|kind: a|apiVersion: b){0,20}") {
             let text = decode(bytes.as_bytes()).unwrap();
