@@ -4,33 +4,45 @@
 #![cfg_attr(not(feature = "server"), allow(dead_code))]
 
 #[cfg(feature = "server")]
-mod admission;
-#[cfg(feature = "server")]
 mod api;
 #[cfg(feature = "server")]
 mod app;
 #[cfg(feature = "server")]
-mod cli;
+mod bundle;
+mod certs;
 #[cfg(feature = "server")]
-mod cluster;
+mod cli;
 mod contract;
-mod init;
+#[cfg(feature = "server")]
+mod fleet;
+mod helper;
+#[cfg(feature = "server")]
+mod http;
+#[cfg(feature = "server")]
+mod inject;
 #[cfg(fuzzing)]
 pub mod invariants;
 #[cfg(all(test, not(fuzzing)))]
 mod invariants;
 #[cfg(feature = "server")]
+mod k8s;
+#[cfg(feature = "server")]
+mod labels;
+#[cfg(feature = "server")]
 mod metrics;
-#[cfg(feature = "server")]
-mod pki;
-#[cfg(feature = "server")]
-mod pod;
 #[cfg(feature = "server")]
 mod policy;
 #[cfg(feature = "server")]
-mod server;
-mod trust;
+mod publish;
+#[cfg(feature = "server")]
+mod report;
+#[cfg(feature = "server")]
+mod review;
+#[cfg(feature = "server")]
+mod serving;
+#[cfg(feature = "server")]
+mod text;
 
 #[cfg(feature = "server")]
 pub use cli::run as run_cli;
-pub use init::run_init;
+pub use helper::run_init;

@@ -7,6 +7,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
+/// The `controller` label of the loops that keep trust policies applied.
+pub const TRUST: &str = "trust";
+
 type Fixed<const N: usize> = [(&'static str, &'static str); N];
 /// `kind`, `policy_namespace` and `policy`.
 pub type PolicyLabels = [(&'static str, String); 3];

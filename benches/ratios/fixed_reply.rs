@@ -12,9 +12,9 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use tokio_util::sync::CancellationToken;
 
-use crate::server::limits::AdmissionBody;
-use crate::server::listener::Listener;
-use crate::server::tls;
+use crate::http::limits::AdmissionBody;
+use crate::http::listener::Listener;
+use crate::http::tls;
 use crate::stage::PODS;
 use crate::support::{ControlPlane, eventually, http, reserve_ports};
 
@@ -60,7 +60,7 @@ pub fn serve(folder: &Path, port: u16) {
     let (pem, reply) = (fs::read(folder.join("fixed.pem")).unwrap(), fs::read(folder.join("fixed.json")).unwrap());
     let chain = CertificateDer::pem_slice_iter(&pem).map(Result::unwrap).collect();
     let key =
-        CertifiedKey::from_der(chain, PrivateKeyDer::from_pem_slice(&pem).unwrap(), &crate::pki::crypto_provider());
+        CertifiedKey::from_der(chain, PrivateKeyDer::from_pem_slice(&pem).unwrap(), &crate::serving::crypto_provider());
     let (key, uid, reply) = (Arc::new(key.unwrap()), uid_in(&reply), &*reply.leak());
     // The API server insists on its own uid.
     let answer = move |AdmissionBody(body)| async move {

@@ -8,14 +8,14 @@
 mod metrics;
 #[path = "../../tests/cluster/objects.rs"]
 mod objects;
-mod pki {
+mod serving {
     #[expect(deprecated, reason = "it is the provider that the server uses")]
     pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
         rustls::crypto::ring::default_provider()
     }
 }
-#[path = "../../src/server"]
-mod server {
+#[path = "../../src/http"]
+mod http {
     mod connections;
     pub mod limits;
     pub mod listener;

@@ -1,5 +1,6 @@
 //! Wires the listeners, the certificate, the Lease and the policies into one process, and stops it in order.
 
+mod leader;
 pub mod policies;
 
 use std::collections::HashMap;
@@ -14,14 +15,14 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use self::policies::Policies;
-use crate::cluster::certificate::Keeper;
-use crate::cluster::client;
-use crate::cluster::lease::Election;
+use crate::http::address::Address;
+use crate::http::listener::Listener;
+use crate::http::{admin, tls};
+use crate::k8s::client;
+use crate::k8s::lease::Election;
 use crate::metrics::Metrics;
-use crate::pki::Settings;
-use crate::server::address::Address;
-use crate::server::listener::Listener;
-use crate::server::{admin, tls};
+use crate::serving::Settings;
+use crate::serving::keeper::Keeper;
 
 const MAX_CONNECTIONS: usize = 2048;
 const MAX_ADMIN_CONNECTIONS: usize = 64;

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use clap::builder::NonEmptyStringValueParser;
 
-use crate::admission::pod::Options;
-use crate::cluster::caches::Caches;
-use crate::cluster::{namespace_labels, trust};
+use super::leader;
+use crate::http::routes::{Webhooks, router};
+use crate::inject::Options;
+use crate::inject::skip::MESH_CONTAINERS;
+use crate::k8s::caches::Caches;
+use crate::labels::controller;
 use crate::metrics::Metrics;
-use crate::pod::skip::MESH_CONTAINERS;
 use crate::policy::Installation;
-use crate::server::routes::{Webhooks, router};
 
 #[derive(clap::Args, Clone)]
 #[group(id = "policies")]
@@ -101,8 +102,8 @@ impl Policies {
     /// Runs the controllers, for ever.
     pub async fn lead(&self) {
         tokio::select! {
-            () = Box::pin(trust::run(&self.caches)) => {}
-            () = Box::pin(namespace_labels::run(&self.caches)) => {}
+            () = Box::pin(leader::run(&self.caches)) => {}
+            () = Box::pin(controller::run(&self.caches)) => {}
         }
     }
 }

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::trust::{self, Bundle, Certificate, MAX_BYTES, printable};
+use crate::certs::{self, Bundle, Certificate, MAX_BYTES, printable};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -83,12 +83,12 @@ fn files_at(path: &Path) -> Vec<PathBuf> {
 
 fn read(path: &Path) -> FileReport {
     let mut report = FileReport { file: path.display().to_string(), ..FileReport::default() };
-    match content(path).map(|content| (trust::read(&content), content)) {
+    match content(path).map(|content| (certs::read(&content), content)) {
         Ok((Ok(reading), _)) => (report.bundle, report.warnings) = (reading.bundle, reading.warnings),
         Ok((Err(error), content)) => {
             report.error = Some(error.to_string());
             // What a refused file distrusts still stays out of the others' bundle.
-            report.bundle = trust::read_store(&content).0;
+            report.bundle = certs::read_store(&content).0;
         }
         Err(error) if error.kind() == io::ErrorKind::IsADirectory => report.error = Some("holds no files".into()),
         Err(error) => report.error = Some(format!("cannot be read: {error}")),
@@ -122,7 +122,7 @@ fn describe(certificate: &Certificate, all: &Bundle, now: i64) -> CertificateRep
 fn table(reports: &[FileReport]) -> String {
     let row = |file: &str, certificate: &CertificateReport| {
         let CertificateReport { subject, not_after, fingerprint, warnings } = certificate;
-        [printable(file), subject.clone(), trust::date(not_after.as_second()), fingerprint.clone(), warnings.join("; ")]
+        [printable(file), subject.clone(), certs::date(not_after.as_second()), fingerprint.clone(), warnings.join("; ")]
     };
     let mut rows = vec![["FILE", "SUBJECT", "EXPIRES", "SHA-256", "WARNINGS"].map(String::from)];
     rows.extend(reports.iter().flat_map(|report| report.certificates.iter().map(|found| row(&report.file, found))));

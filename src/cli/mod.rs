@@ -73,5 +73,5 @@ fn print(text: &str) -> anyhow::Result<ExitCode> {
 
 /// Text from files and clusters must not reach a terminal as escape sequences.
 fn printable(text: &str) -> String {
-    text.split('\n').map(crate::trust::printable).collect::<Vec<_>>().join("\n")
+    text.split('\n').map(crate::certs::printable).collect::<Vec<_>>().join("\n")
 }

@@ -11,9 +11,9 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::app::{self, policies};
-use crate::cluster::certificate::dns_name;
-use crate::pki::{Mode, Settings};
-use crate::server::address::Address;
+use crate::http::address::Address;
+use crate::serving::keeper::dns_name;
+use crate::serving::{Mode, Settings};
 
 const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 /// More would only cost memory on a large node.

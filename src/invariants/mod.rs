@@ -5,13 +5,13 @@
 #[cfg(feature = "server")]
 pub mod server;
 
-use crate::init::java_options::JavaOptions;
-use crate::trust::{self, jks};
+use crate::certs::{self, jks};
+use crate::helper::java_options::JavaOptions;
 
 /// Whatever is read from a file can be described safely, and survives being written in both of our formats.
 pub fn ca_file(bytes: &[u8]) {
-    let (store, _) = trust::read_store(bytes);
-    let Ok(reading) = trust::read(bytes) else {
+    let (store, _) = certs::read_store(bytes);
+    let Ok(reading) = certs::read(bytes) else {
         return assert!(store.is_empty());
     };
     assert_eq!(store, reading.bundle);
@@ -22,7 +22,7 @@ pub fn ca_file(bytes: &[u8]) {
     }
     assert!(store.distrusted().all(|certificate| !store.contains(certificate)));
     for written in [store.to_pem().into_bytes(), jks::write(store.iter(), &jks::entries(bytes), "")] {
-        let (again, damage) = trust::read_store(&written);
+        let (again, damage) = certs::read_store(&written);
         assert!(damage.is_none() && again.iter().eq(store.iter()));
     }
 }
@@ -57,7 +57,7 @@ mod tests {
     use proptest::sample::{Index, select};
     use proptest::test_runner::RngSeed;
 
-    use crate::trust::{self, jks};
+    use crate::certs::{self, jks};
 
     const PEM: &[u8] = include_bytes!("../../certs/example-ca.pem");
 
@@ -68,7 +68,7 @@ mod tests {
 
     /// The example root in each format that we read.
     fn samples() -> Vec<Vec<u8>> {
-        let bundle = trust::read(PEM).unwrap().bundle;
+        let bundle = certs::read(PEM).unwrap().bundle;
         let der = bundle.iter().next().unwrap().der();
         let typed = |oid: &[u8], value: &[u8]| {
             wrap(0x30, &[&wrap(0x06, &[b"\x2a\x86\x48\x86\xf7\x0d\x01", oid]), &wrap(0xa0, &[value])])
@@ -92,7 +92,7 @@ mod tests {
     #[test]
     fn every_sample_holds_the_example_root() {
         for sample in samples() {
-            assert_eq!(trust::read(&sample).unwrap().bundle.to_pem().as_bytes(), PEM);
+            assert_eq!(certs::read(&sample).unwrap().bundle.to_pem().as_bytes(), PEM);
         }
     }
 
@@ -125,7 +125,7 @@ mod tests {
             let body = lines[1..lines.len() - 1].concat();
             let pieces = body.as_bytes().chunks(width).map(|piece| str::from_utf8(piece).unwrap());
             let pasted: Vec<_> = [lines[0]].into_iter().chain(pieces).chain([lines[lines.len() - 1]]).collect();
-            let bundle = trust::read(pasted.join(gap).as_bytes()).unwrap().bundle;
+            let bundle = certs::read(pasted.join(gap).as_bytes()).unwrap().bundle;
             prop_assert_eq!(bundle.to_pem().into_bytes(), PEM);
         }
 

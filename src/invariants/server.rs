@@ -3,15 +3,16 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::admission::pod::{self, Grant, Options};
 use crate::api::conversion::{Version, convert};
 use crate::cli::inject::documents::{self, Document};
-use crate::pod::injected::Injected;
-use crate::pod::view::Pod;
-use crate::policy::labels::LabelPolicy;
-use crate::policy::trust::settings::Settings;
-use crate::policy::trust::{Policy, names};
-use crate::server::nesting::deeper_than;
+use crate::http::nesting::deeper_than;
+use crate::inject::injected::Injected;
+use crate::inject::view::Pod;
+use crate::inject::{self, Grant, Options};
+use crate::labels::LabelPolicy;
+use crate::policy::compiled::Policy;
+use crate::policy::names;
+use crate::policy::settings::Settings;
 
 /// Reads the bytes as a manifest file, and each object in it as a policy and as a pod.
 pub fn manifests(bytes: &[u8]) {
@@ -55,7 +56,7 @@ fn as_pod(object: &Value) {
     let (settings, options) = (Settings::of(&[], &mut Vec::new()), Options::default());
     let grant =
         Grant { bundles: vec![("rootgraft-cluster-p", "")], settings: &settings, variables_prefix: names::VARIABLES };
-    let patch = pod::inject(&view, &Injected::find(&view), &grant, &options).patch.into_json();
+    let patch = inject::inject(&view, &Injected::find(&view), &grant, &options).patch.into_json();
     assert!(serde_json::from_slice::<json_patch::Patch>(&patch).is_ok());
 }
 

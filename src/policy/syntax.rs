@@ -8,7 +8,7 @@ pub struct Problems(pub Vec<String>);
 
 impl Problems {
     pub fn add(&mut self, path: &str, cause: impl std::fmt::Display) {
-        self.0.push(super::shortened(format!("{path}: {cause}"), 500));
+        self.0.push(crate::text::shortened(format!("{path}: {cause}"), 500));
     }
 
     pub fn require(&mut self, valid: bool, path: &str, value: &str, what: &str) {

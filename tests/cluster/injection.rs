@@ -1,6 +1,6 @@
 //! The pod webhook behind a real API server.
 
-#[path = "../../src/admission/pod/generator.rs"]
+#[path = "../../src/inject/generator.rs"]
 mod generator;
 
 use proptest::strategy::{Strategy, ValueTree};

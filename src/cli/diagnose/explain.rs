@@ -11,23 +11,23 @@ use kube::{Api, ResourceExt};
 use serde::Serialize;
 
 use super::{Connection, Installed, Output, list_policies};
-use crate::admission::pod::mounts::Layout;
 use crate::api::selector::Labels;
 use crate::api::status::{Condition, READY};
 use crate::api::trust::known_variables;
 use crate::cli::print;
-use crate::cluster::request::bounded;
 use crate::contract::OWN_MOUNT;
-use crate::pod::injected::{Injected, is_helper, variables_config_map};
-use crate::pod::record::{Parts, StoredPod};
-use crate::pod::skip::{self, MESH_CONTAINERS};
-use crate::pod::view::Container;
-use crate::policy::snapshot::Snapshot;
-use crate::policy::trust::Policy;
-use crate::policy::trust::census::{PodRecord, Standing};
-use crate::policy::trust::selection::Selection;
+use crate::fleet::census::{PodRecord, Standing};
+use crate::fleet::record::{Parts, StoredPod};
+use crate::inject::injected::{Injected, is_helper, variables_config_map};
+use crate::inject::mounts::Layout;
+use crate::inject::skip::{self, MESH_CONTAINERS};
+use crate::inject::view::Container;
+use crate::k8s::request::bounded;
+use crate::k8s::snapshot::Snapshot;
+use crate::policy::compiled::Policy;
+use crate::policy::selection::Selection;
 
-use crate::trust::printable;
+use crate::certs::printable;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -167,7 +167,7 @@ impl<'a> Case<'a> {
         next.extend(selection.warnings.iter().map(|warning| format!("Note: {warning}.")));
         if any(&explanation.policies, &["stale", "missed"]) {
             next.push(match &self.record.owner {
-                Some((kind, name)) if crate::policy::trust::rollout::RESTARTABLE_KINDS.contains(&kind.as_str()) => {
+                Some((kind, name)) if crate::fleet::rollout::RESTARTABLE_KINDS.contains(&kind.as_str()) => {
                     format!("Restart it: kubectl -n {} rollout restart {}/{name}", self.namespace, kind.to_lowercase())
                 }
                 _ => "Delete the pod and create it again.".into(),

@@ -14,9 +14,9 @@ use kube::api::{DynamicObject, ListParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 
-use crate::cluster::request::bounded;
-use crate::cluster::{client, policy_api};
-use crate::policy::labels::NAME_LABEL;
+use crate::k8s::request::bounded;
+use crate::k8s::{client, policy_api};
+use crate::labels::NAME_LABEL;
 
 /// kubectl's flags.
 #[derive(clap::Args)]

@@ -5,10 +5,11 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
 use serde_json::{Value, json};
 
 use crate::api::GROUP;
-use crate::cluster::dynamic_api;
-use crate::cluster::request::{Failure, bounded};
-use crate::pod::injected::SETTINGS;
-use crate::policy::trust::{PolicyId, names};
+use crate::inject::injected::SETTINGS;
+use crate::k8s::dynamic_api;
+use crate::k8s::request::{Failure, bounded};
+use crate::policy::compiled::PolicyId;
+use crate::policy::names;
 
 const NAME: &str = "rootgraft-dry-run";
 

@@ -13,15 +13,15 @@ use serde::Serialize;
 use super::probes::{self, Outcome};
 use super::{Connection, Installed, Output, list_policies};
 use crate::api::status::{Condition, READY};
+use crate::certs::printable;
 use crate::cli::print;
-use crate::cluster::ca_bundle::TARGETS;
-use crate::cluster::certificate::{SECRET, dns_name};
-use crate::cluster::request::{Failure, bounded};
-use crate::pki::trusted_until;
-use crate::policy::labels::LabelPolicy;
-use crate::policy::labels::status::CONFLICT;
-use crate::policy::trust::Policy;
-use crate::trust::printable;
+use crate::k8s::request::{Failure, bounded};
+use crate::labels::LabelPolicy;
+use crate::labels::status::CONFLICT;
+use crate::policy::compiled::Policy;
+use crate::serving::ca_bundles::TARGETS;
+use crate::serving::keeper::{SECRET, dns_name};
+use crate::serving::trusted_until;
 
 /// How many namespaces are tried for a dry run that something else may refuse.
 const TRIES: usize = 3;

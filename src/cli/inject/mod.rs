@@ -12,8 +12,8 @@ use anyhow::{Context, Result};
 use self::documents::Document;
 use self::policies::Policies;
 use self::workloads::Injector;
-use crate::admission::pod::Options;
-use crate::pod::skip::MESH_CONTAINERS;
+use crate::inject::Options;
+use crate::inject::skip::MESH_CONTAINERS;
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("trust").required(true).multiple(true)))]

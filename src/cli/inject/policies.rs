@@ -15,11 +15,11 @@ use serde_json::{Value, json};
 use super::documents::{self, Document};
 use crate::api::conversion::{Version, convert};
 use crate::api::selector::Labels;
-use crate::policy::labels::NAME_LABEL;
-use crate::policy::snapshot::Snapshot;
-use crate::policy::trust::gather::{Audience, Failure, Fetched, Published, Reference, warnings_about};
-use crate::policy::trust::{Policy, PolicyId};
-use crate::trust;
+use crate::bundle::gather::{Audience, Failure, Fetched, Published, Reference, warnings_about};
+use crate::certs;
+use crate::k8s::snapshot::Snapshot;
+use crate::labels::NAME_LABEL;
+use crate::policy::compiled::{Policy, PolicyId};
 
 const OWN_NAMESPACE: &str = "rootgraft-system";
 /// The kubelet fills in the API server's address, which cannot be known here.
@@ -158,10 +158,10 @@ fn labels(object: &Value) -> Labels {
 }
 
 fn read_ca_files(paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<String> {
-    let mut bundle = trust::Bundle::default();
+    let mut bundle = certs::Bundle::default();
     for path in paths {
         let (name, bytes) = documents::read_file(path)?;
-        let reading = trust::read(&bytes).map_err(|error| anyhow!("{name} {error}"))?;
+        let reading = certs::read(&bytes).map_err(|error| anyhow!("{name} {error}"))?;
         warnings.extend(warnings_about(&name, &reading, Timestamp::now(), false));
         bundle.merge(reading.bundle);
     }

@@ -8,13 +8,12 @@ use serde_json::{Value, json};
 
 use super::documents::{self, Document};
 use super::policies::Policies;
-use crate::admission::pod::{self, Grant, Options};
 use crate::contract::digest;
-use crate::pod::injected::Injected;
-use crate::pod::skip;
-use crate::pod::view::Pod;
-use crate::policy::trust::names;
-use crate::policy::trust::selection::Selection;
+use crate::inject::injected::Injected;
+use crate::inject::view::Pod;
+use crate::inject::{self, Grant, Options, skip};
+use crate::policy::names;
+use crate::policy::selection::Selection;
 
 /// Other groups have kinds of the same names and other shapes, so the version counts too.
 fn pod_pointer(object: &Value) -> Option<&'static str> {
@@ -105,7 +104,7 @@ impl<'a> Injector<'a> {
         let variables_prefix = &format!("{}{owner}-", names::OFFLINE_VARIABLES);
         let named = bundles.iter().map(|(name, bundle)| (name.as_str(), bundle.digest.as_str()));
         let grant = Grant { bundles: named.collect(), settings: &selection.settings, variables_prefix };
-        let injection = pod::inject(&pod, &injected, &grant, self.options);
+        let injection = inject::inject(&pod, &injected, &grant, self.options);
         selection.warnings.iter().chain(&injection.warnings).for_each(|warning| warn(warning));
         json_patch::patch(template, &serde_json::from_slice::<json_patch::Patch>(&injection.patch.into_json())?)?;
 

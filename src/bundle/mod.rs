@@ -1,0 +1,5 @@
+//! From a policy's sources to its one bundle.
+
+pub mod gather;
+pub mod resolver;
+pub mod sources;

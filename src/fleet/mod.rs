@@ -1,0 +1,6 @@
+//! Which pod has which trust, and the restarts that bring pods up to date.
+
+pub mod census;
+pub mod record;
+pub mod restarter;
+pub mod rollout;

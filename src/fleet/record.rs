@@ -1,0 +1,132 @@
+//! A stored pod, reduced to what the controller keeps of it.
+
+use kube::core::{Object, ObjectMeta};
+use serde::Deserialize;
+
+use super::census::PodRecord;
+use crate::contract::Report;
+use crate::inject::injected::{self, Injected};
+use crate::inject::skip;
+use crate::inject::view::{List, Metadata, Pod, Spec};
+use crate::policy::names;
+
+pub type StoredPod = Object<Spec, Status>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    phase: String,
+    conditions: List<PodCondition>,
+    init_container_statuses: List<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct PodCondition {
+    #[serde(rename = "type")]
+    kind: String,
+    status: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    name: String,
+    state: State,
+    last_state: State,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct State {
+    terminated: Option<Terminated>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Terminated {
+    exit_code: i32,
+    message: String,
+}
+
+impl Status {
+    /// What the helper of this name last said: its report, or the cause of its failure.
+    pub fn report_of(&self, helper: &str) -> Option<Result<Report, &str>> {
+        let status = self.init_container_statuses.iter().find(|status| status.name == helper)?;
+        let ended = status.state.terminated.as_ref().or(status.last_state.terminated.as_ref())?;
+        if ended.exit_code == 0 { serde_json::from_str(&ended.message).ok().map(Ok) } else { Some(Err(&ended.message)) }
+    }
+}
+
+pub struct Parts {
+    pub pod: Pod,
+    pub status: Status,
+    owner: Option<(String, String)>,
+    leaving: bool,
+}
+
+impl From<StoredPod> for Parts {
+    fn from(StoredPod { metadata, spec, status, .. }: StoredPod) -> Self {
+        let (owner, leaving) = (owner(&metadata), metadata.deletion_timestamp.is_some());
+        let metadata = Some(Metadata { labels: metadata.labels, annotations: metadata.annotations });
+        Self { pod: Pod { metadata, spec }, status: status.unwrap_or_default(), owner, leaving }
+    }
+}
+
+impl Parts {
+    pub fn record(&self, skip_containers: &[String]) -> PodRecord {
+        let (pod, status) = (&self.pod, &self.status);
+        let injected = Injected::find(pod);
+        let helpers = pod.spec.init_containers.iter().filter(|container| injected::is_helper(container));
+        let reports: Vec<_> = helpers.filter_map(|helper| status.report_of(&helper.name)?.ok()).collect();
+        let mut bundles = Vec::new();
+        for name in injected.bundles().filter(|name| names::is_published(name)) {
+            let mut got: Vec<_> =
+                reports.iter().filter_map(|report| report.bundles.get(name).cloned()).map(Some).collect();
+            if got.is_empty() {
+                got.push(injected.admitted_digest(name).map(Into::into));
+            }
+            bundles.extend(got.into_iter().map(|digest| (name.to_owned(), digest)));
+        }
+        bundles.dedup();
+        bundles.shrink_to_fit();
+
+        let sources = pod.all_containers().flat_map(|container| container.env_from.iter());
+        let mut own_containers = pod
+            .spec
+            .init_containers
+            .iter()
+            .chain(&*pod.spec.containers)
+            .filter(|container| !injected::is_helper(container));
+        PodRecord {
+            labels: pod.labels().clone(),
+            bundles,
+            variables: sources
+                .filter_map(injected::variables_config_map)
+                .filter(|name| names::is_published(name))
+                .map(Into::into)
+                .collect(),
+            settings: pod.annotation(injected::SETTINGS).map(Into::into),
+            counts: !self.leaving
+                && !matches!(status.phase.as_str(), "Succeeded" | "Failed")
+                && skip::pod(pod, &injected).is_none()
+                && own_containers.any(|container| skip::container(pod, container, skip_containers).is_none()),
+            ready: status.conditions.iter().any(|condition| condition.kind == "Ready" && condition.status == "True"),
+            owner: self.owner.clone(),
+        }
+    }
+}
+
+/// A Deployment's ReplicaSet is named after it and the template's hash, which saves us a right to read ReplicaSets.
+fn owner(metadata: &ObjectMeta) -> Option<(String, String)> {
+    let owner = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
+    let hash = metadata.labels.as_ref().and_then(|labels| labels.get("pod-template-hash"));
+    let deployment = hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-'));
+    Some(match (owner.api_version.as_str(), owner.kind.as_str(), deployment) {
+        ("apps/v1", "ReplicaSet", Some(name)) => ("Deployment".into(), name.into()),
+        ("apps/v1" | "batch/v1", kind, _) => (kind.into(), owner.name.clone()),
+        // Other groups have kinds of the same names.
+        (api_version, kind, _) => {
+            (format!("{kind}.{}", api_version.split('/').next().unwrap_or_default()), owner.name.clone())
+        }
+    })
+}

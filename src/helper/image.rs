@@ -1,0 +1,174 @@
+//! The image that the helper runs in: its files, its variables, and what was found wrong with it.
+//!
+//! Paths are the ones that the image's programs would use, even when the image is a folder somewhere else.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::path::{Component, Path, PathBuf};
+
+use crate::certs::{self, Bundle, MAX_BYTES};
+
+/// As in Linux.
+const MAX_LINKS: usize = 40;
+
+pub struct Image {
+    root: PathBuf,
+    variables: BTreeMap<OsString, OsString>,
+    warnings: RefCell<Vec<String>>,
+}
+
+impl Image {
+    pub fn new(root: PathBuf, variables: BTreeMap<OsString, OsString>) -> Self {
+        Self { root, variables, warnings: RefCell::default() }
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&OsStr> {
+        self.variables.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = (&OsString, &OsString)> {
+        self.variables.iter()
+    }
+
+    /// The folders in a variable such as `PATH`.
+    pub fn folders_in(&self, name: &str) -> impl Iterator<Item = PathBuf> {
+        self.variable(name).into_iter().flat_map(std::env::split_paths).filter(|folder| folder.is_absolute())
+    }
+
+    pub fn warn(&self, warning: impl Display) {
+        let warning = certs::printable(&warning.to_string());
+        let mut warnings = self.warnings.borrow_mut();
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    pub fn warn_of(&self, path: &Path, problem: Option<impl Display>) {
+        if let Some(problem) = problem {
+            self.warn(format_args!("{}: {problem}", path.display()));
+        }
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.take()
+    }
+
+    /// Where the helper finds a path, if no link on the way to it is absolute.
+    pub fn locate(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = path.as_ref();
+        self.root.join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    /// The path with every link resolved.
+    pub fn canonical(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
+        let path = path.as_ref();
+        let start = if self.is_own_root() && path.is_relative() { std::env::current_dir()? } else { "/".into() };
+        self.follow(start, path, &mut 0)
+    }
+
+    fn follow(&self, mut reached: PathBuf, rest: &Path, links: &mut usize) -> io::Result<PathBuf> {
+        for component in rest.components() {
+            match component {
+                Component::ParentDir => _ = reached.pop(),
+                Component::CurDir => {}
+                _ => reached.push(component),
+            }
+            match fs::read_link(self.locate(&reached)) {
+                Ok(_) if *links == MAX_LINKS => return Err(io::Error::other("too many levels of links")),
+                Ok(target) => {
+                    *links += 1;
+                    reached.pop();
+                    reached = self.follow(reached, &target, links)?;
+                }
+                Err(not_a_link) if not_a_link.kind() == ErrorKind::InvalidInput => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(reached)
+    }
+
+    fn is_own_root(&self) -> bool {
+        self.root == Path::new("/")
+    }
+
+    /// A path that the kernel resolves to the same file as the image's programs would reach.
+    fn reach(&self, path: &Path) -> io::Result<PathBuf> {
+        if self.is_own_root() { Ok(path.into()) } else { Ok(self.locate(self.canonical(path)?)) }
+    }
+
+    pub fn is_file(&self, path: impl AsRef<Path>) -> bool {
+        self.reach(path.as_ref()).is_ok_and(|path| path.is_file())
+    }
+
+    pub fn is_folder(&self, path: &Path) -> bool {
+        self.reach(path).is_ok_and(|path| path.is_dir())
+    }
+
+    /// The names in a folder, sorted.
+    pub fn list(&self, folder: &Path) -> io::Result<Vec<OsString>> {
+        let names = fs::read_dir(self.reach(folder)?)?.map(|entry| Ok(entry?.file_name()));
+        let mut names = names.collect::<io::Result<Vec<_>>>()?;
+        names.sort();
+        Ok(names)
+    }
+
+    /// The paths that a pattern may stand for. A component of it may end in `*`.
+    pub fn expand(&self, base: &Path, pattern: &str) -> Vec<PathBuf> {
+        pattern.split('/').filter(|part| !part.is_empty()).fold(vec![base.into()], |folders, part| {
+            let Some(prefix) = part.strip_suffix('*') else {
+                return folders.into_iter().map(|folder| folder.join(part)).collect();
+            };
+            let children = |folder: PathBuf| {
+                let names = self.list(&folder).unwrap_or_default().into_iter();
+                names
+                    .filter(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+                    .map(move |name| folder.join(name))
+            };
+            folders.into_iter().flat_map(children).collect()
+        })
+    }
+
+    pub fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        let path = self.reach(path)?;
+        let metadata = fs::metadata(&path)?;
+        // Opening a pipe would hang the pod, and a huge file would break the memory limit.
+        if !metadata.is_file() {
+            return Err(io::Error::other("not a regular file"));
+        }
+        let Some(size) = usize::try_from(metadata.len()).ok().filter(|size| *size <= MAX_BYTES) else {
+            return Err(io::Error::other(certs::ReadError::TooLarge));
+        };
+        let mut content = Vec::with_capacity(size);
+        File::open(path)?.take(metadata.len()).read_to_end(&mut content)?;
+        Ok(content)
+    }
+
+    /// A file that the image need not have. Any other trouble with it is a warning.
+    pub fn read_optional(&self, path: &Path) -> Option<Vec<u8>> {
+        let missing = |error: &io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+        self.read(path).map_err(|error| self.warn_of(path, Some(error).filter(|error| !missing(error)))).ok()
+    }
+
+    /// Whatever can be read of a store that the image need not have.
+    pub fn read_store(&self, path: &Path) -> Bundle {
+        let (bundle, damage) = certs::read_store(&self.read_optional(path).unwrap_or_default());
+        self.warn_of(path, damage);
+        bundle
+    }
+
+    /// The canonical paths of those that exist, each once.
+    pub fn distinct<P: AsRef<Path>>(&self, paths: impl IntoIterator<Item = P>) -> Vec<PathBuf> {
+        let mut found = Vec::new();
+        for path in paths {
+            match self.reach(path.as_ref()).and_then(fs::metadata).and_then(|_| self.canonical(&path)) {
+                Ok(canonical) if !found.contains(&canonical) => found.push(canonical),
+                _ => {}
+            }
+        }
+        found
+    }
+}

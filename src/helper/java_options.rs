@@ -1,0 +1,141 @@
+//! Writes the argument file that our `JDK_JAVA_OPTIONS` names, and in it keeps the image's own value, which ours masks.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::image::Image;
+use crate::certs::jks::DEFAULT_PASSWORD;
+use crate::contract::{CONTAINER_JAVA_OPTIONS_PREFIX, TRUSTSTORE};
+
+const MASKED_VARIABLE: &str = "JDK_JAVA_OPTIONS";
+/// The JVM reads these by itself.
+const JVM_VARIABLES: [&str; 2] = ["JAVA_TOOL_OPTIONS", "_JAVA_OPTIONS"];
+/// Start scripts put these on the command line, where they win over ours anyway.
+const SCRIPT_VARIABLES: [&str; 3] = ["JAVA_OPTS", "JVM_OPTS", "CATALINA_OPTS"];
+
+const TRUSTSTORE_PATH: &str = "-Djavax.net.ssl.trustStore=";
+const TRUSTSTORE_TYPE: &str = "-Djavax.net.ssl.trustStoreType=";
+const TRUSTSTORE_PASSWORD: &str = "-Djavax.net.ssl.trustStorePassword=";
+
+/// Options are bytes, since neither a variable nor a path need be UTF-8.
+type JvmOption = Vec<u8>;
+
+#[derive(Default)]
+pub struct JavaOptions {
+    /// The masked variable, as lines of an argument file.
+    inherited: Vec<u8>,
+    /// What the JVM is certain to be given.
+    certain: Vec<JvmOption>,
+    /// What a start script may give it.
+    likely: Vec<JvmOption>,
+}
+
+impl JavaOptions {
+    pub(super) fn from_image(image: &Image) -> Self {
+        let read = |path: &[u8]| {
+            let path = Path::new(OsStr::from_bytes(path));
+            let unread = |error| image.warn_of(path, Some(format_args!("cannot read these Java options: {error}")));
+            image.read(path).map_err(unread).ok()
+        };
+        Self::new(image.variables().filter_map(|(name, value)| Some((name.to_str()?, value.as_bytes()))), read)
+    }
+
+    /// `read` gives the content of a file that an option names.
+    pub fn new<'a>(
+        variables: impl Iterator<Item = (&'a str, &'a [u8])>,
+        read: impl Fn(&[u8]) -> Option<Vec<u8>>,
+    ) -> Self {
+        let mut options = Self::default();
+        for (name, value) in variables {
+            if SCRIPT_VARIABLES.contains(&name) {
+                options.likely.extend(split(value));
+            } else if name == MASKED_VARIABLE
+                || JVM_VARIABLES.contains(&name)
+                || name.starts_with(CONTAINER_JAVA_OPTIONS_PREFIX)
+            {
+                for option in split(value) {
+                    options.add(option, name == MASKED_VARIABLE, &read);
+                }
+            }
+        }
+        options
+    }
+
+    fn add(&mut self, option: JvmOption, is_masked: bool, read: impl Fn(&[u8]) -> Option<Vec<u8>>) {
+        let argument_file = option.strip_prefix(b"@").filter(|path| !path.starts_with(b"@"));
+        let file = argument_file.or(option.strip_prefix(b"-XX:VMOptionsFile=")).and_then(read).unwrap_or_default();
+        let lines = file.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii_start().starts_with(b"#"));
+        self.certain.extend(lines.flat_map(split));
+        if is_masked && argument_file.is_some() {
+            // One argument file cannot name another, so its text takes its place.
+            self.inherited.extend(file);
+            self.inherited.push(b'\n');
+        } else if is_masked {
+            self.inherited.extend(quote(option.strip_prefix(b"@").unwrap_or(&option)));
+        }
+        self.certain.push(option);
+    }
+
+    /// Whether pointing Java at our truststore would override the user's, or would hand it a type it does not expect.
+    pub fn chooses_truststore(&self) -> bool {
+        let reads_jks = |kind: &[u8]| kind.eq_ignore_ascii_case(b"jks") || kind.eq_ignore_ascii_case(b"pkcs12");
+        self.is_set(TRUSTSTORE_PATH) || self.value(TRUSTSTORE_TYPE).is_some_and(|kind| !reads_jks(kind))
+    }
+
+    /// Java checks a truststore against the password that it was given, if any, and refuses it on a mismatch.
+    pub fn password(&self) -> String {
+        let given = self.value(TRUSTSTORE_PASSWORD).filter(|given| !given.is_empty() && !self.is_set(TRUSTSTORE_PATH));
+        let is_for_another = self.likely.iter().any(|option| option.starts_with(TRUSTSTORE_PATH.as_bytes()));
+        given.filter(|_| !is_for_another).map_or(DEFAULT_PASSWORD.into(), |given| String::from_utf8_lossy(given).into())
+    }
+
+    /// The image's options, then those of ours that set no property that the user has set.
+    pub fn argument_file(&self, keep_truststore: bool, added: &[String]) -> Vec<u8> {
+        let truststore =
+            (!keep_truststore && !self.chooses_truststore()).then(|| format!("{TRUSTSTORE_PATH}{TRUSTSTORE}"));
+        let is_new = |option: &&String| !option.find('=').is_some_and(|equals| self.is_set(&option[..=equals]));
+        let ours = truststore.iter().chain(added).filter(is_new).flat_map(|option| quote(option.as_bytes()));
+        self.inherited.iter().copied().chain(ours).collect()
+    }
+
+    fn is_set(&self, property: &str) -> bool {
+        self.certain.iter().any(|option| option.starts_with(property.as_bytes()))
+    }
+
+    fn value(&self, property: &str) -> Option<&[u8]> {
+        self.certain.iter().chain(&self.likely).rev().find_map(|option| option.strip_prefix(property.as_bytes()))
+    }
+}
+
+/// Splits a variable as Java does: at white space outside quotes, with no escapes.
+fn split(value: &[u8]) -> Vec<JvmOption> {
+    let mut options = Vec::new();
+    let mut current: Option<JvmOption> = None;
+    let mut open_quote = None;
+    for &byte in value {
+        match (open_quote, byte) {
+            (Some(quote), _) if quote == byte => open_quote = None,
+            (None, b'"' | b'\'') => open_quote = Some(byte),
+            (None, b' ' | b'\t'..=b'\r') => options.extend(current.take()),
+            _ => current.get_or_insert_default().push(byte),
+        }
+    }
+    options.extend(current);
+    options
+}
+
+/// One line of an argument file, which Java reads back as exactly this option.
+fn quote(option: &[u8]) -> Vec<u8> {
+    let mut line = vec![b'"'];
+    for &byte in option {
+        match byte {
+            b'"' | b'\\' => line.extend([b'\\', byte]),
+            b'\n' => line.extend(b"\\n"),
+            b'\r' => line.extend(b"\\r"),
+            _ => line.push(byte),
+        }
+    }
+    line.extend(b"\"\n");
+    line
+}

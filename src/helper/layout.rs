@@ -1,0 +1,162 @@
+//! Lays our files over what was carried from the image, under the names of every family at once.
+
+use std::path::{Path, PathBuf};
+
+use super::arguments::Merge;
+use super::carry::Carried;
+use super::hash_names::{self, HashNames};
+use super::image::Image;
+use super::java::{SUSE_TRUSTSTORE, Truststore};
+use super::roots::{RED_HAT_BUNDLE, Roots, SUSE_BUNDLE};
+use super::tree::{Content, Tree};
+use crate::certs::{self, Certificate};
+use crate::contract::ANCHORS;
+
+pub const OWN_FOLDERS: [&str; 3] = ["java", "pem", "openssl"];
+
+const BUNDLE: &str = "bundle.pem";
+const TRUSTSTORE: &str = "java/cacerts";
+const JAVA_OPTIONS: &str = "java.options";
+
+const DEBIAN_NAME: &str = "ca-certificates.crt";
+const RED_HAT_NAME: &str = "pem/tls-ca-bundle.pem";
+const SUSE_NAME: &str = "ca-bundle.pem";
+const SUSE_JAVA_NAME: &str = "java-cacerts";
+const MARKED_NAME: &str = "openssl/ca-bundle.trust.crt";
+const DIRECTORY_HASH: &str = "pem/directory-hash";
+/// Debian's update tool appends to this file and then renames it over its bundle. As a link to ours, it lets the roots
+/// that an entrypoint adds reach the clients that follow our variables.
+const DEBIAN_NEXT_NAME: &str = "ca-certificates.crt.new";
+
+pub fn store(
+    image: &Image,
+    options: &Merge,
+    carried: Carried,
+    mut hash_names: HashNames,
+    roots: &Roots,
+    truststore: Truststore,
+    argument_file: Vec<u8>,
+) -> Tree {
+    let Carried { tree, covered } = carried;
+    // The real file is the one that the image's update tool rewrites, so that every other name follows it.
+    let families = [(RED_HAT_BUNDLE, RED_HAT_NAME), (SUSE_BUNDLE, SUSE_NAME)];
+    let bundle = families.into_iter().find(|(path, _)| image.is_file(path)).map_or(BUNDLE, |(_, name)| name);
+    let mut store = Store { image, tree, covered, bundle };
+
+    let mut hashed = vec!["pem"];
+    if store.tree.is_folder(DIRECTORY_HASH) {
+        hashed.push(DIRECTORY_HASH);
+    }
+    store.set_aside(roots, [BUNDLE, JAVA_OPTIONS]);
+    if options.drop_image_certificates {
+        store.drop_files_of_roots();
+    }
+    store.put_bundle(roots, &hashed);
+    store.put_marked_bundle(roots, options);
+    store.put_truststore(truststore);
+    store.tree.put(JAVA_OPTIONS, Content::Bytes(argument_file));
+    store.tree.put(ANCHORS, Content::Bytes(roots.anchors.to_pem().into()));
+
+    if hash_names.has_any_in("openssl") {
+        hashed.push("openssl");
+    }
+    hash_names.prune(&mut store.tree, options.drop_image_certificates);
+    hash_names.complete(&mut store.tree, &roots.bundle, &hashed);
+    store.tree
+}
+
+struct Store<'a> {
+    image: &'a Image,
+    tree: Tree,
+    covered: Vec<PathBuf>,
+    /// The name of the bundle's real file.
+    bundle: &'static str,
+}
+
+impl Store<'_> {
+    /// Moves the image's files out of the way of names that our variables depend on.
+    fn set_aside(&mut self, roots: &Roots, names: [&str; 2]) {
+        for name in names {
+            if let Some(origin) = self.tree.origin(name).filter(|origin| !self.is_among(origin, &roots.replaced)) {
+                self.image.warn_of(origin, Some(format_args!("we need this name, so the file is now {name}.image")));
+                self.tree.rename(name, format!("{name}.image"));
+            }
+        }
+    }
+
+    /// Go and GnuTLS trust any file in these folders. One that holds a server's certificate is the app's, and stays.
+    fn drop_files_of_roots(&mut self) {
+        let carried = hash_names::FOLDERS.iter().flat_map(|folder| self.tree.carried_into(Path::new(folder)));
+        let count_roots = |origin| {
+            let content = self.image.read(origin).ok()?;
+            let found = certs::read_store(&content).0;
+            let has_key = content.windows(11).any(|text| text == b"PRIVATE KEY");
+            (!has_key && found.iter().all(Certificate::is_ca)).then(|| found.len())
+        };
+        let counted: Vec<_> =
+            carried.filter_map(|(path, origin)| Some((path.to_owned(), count_roots(origin)?))).collect();
+        for (path, count) in counted {
+            match count {
+                0 => {}
+                1 => self.tree.remove(&path),
+                _ => self.tree.link(path, self.bundle),
+            }
+        }
+    }
+
+    fn put_bundle(&mut self, roots: &Roots, hashed: &[&str]) {
+        // `/etc/ssl/certs` may lead to any of the hashed folders.
+        let usual = [DEBIAN_NAME, "ca-bundle.crt", SUSE_NAME];
+        for path in [""].iter().chain(hashed).flat_map(|folder| usual.map(|name| Path::new(folder).join(name))) {
+            let is_the_apps = |origin| self.image.is_file(origin) && !self.is_among(origin, &roots.replaced);
+            if !self.tree.origin(&path).is_some_and(is_the_apps) {
+                self.tree.link(path, self.bundle);
+            }
+        }
+        for path in self.places_of(&roots.replaced).into_iter().chain([BUNDLE, RED_HAT_NAME].map(PathBuf::from)) {
+            self.tree.link(path, self.bundle);
+        }
+        if self.bundle == BUNDLE {
+            self.tree.link(DEBIAN_NEXT_NAME, BUNDLE);
+        }
+        if !hashed.contains(&DIRECTORY_HASH) {
+            self.tree.put(DIRECTORY_HASH, Content::Link(".".into()));
+        }
+        self.tree.put(self.bundle, Content::Bytes(roots.bundle.to_pem().into()));
+    }
+
+    /// The image's own file also holds roots for mail and code signing, and marks of distrust, so it is only added to.
+    fn put_marked_bundle(&mut self, roots: &Roots, options: &Merge) {
+        let origin = self.tree.origin(MARKED_NAME).filter(|_| !options.drop_image_certificates);
+        let content = origin.and_then(|origin| self.image.read_optional(origin)).unwrap_or_default();
+        let (marked, damage) = certs::read_store(&content);
+        if marked.is_empty() || damage.is_some() {
+            return self.tree.link(MARKED_NAME, self.bundle);
+        }
+        let added: String =
+            roots.bundle.iter().filter(|root| !marked.contains(root)).map(Certificate::to_pem).collect();
+        self.tree.put(MARKED_NAME, Content::Bytes([&content[..], b"\n", added.as_bytes()].concat()));
+    }
+
+    fn put_truststore(&mut self, truststore: Truststore) {
+        let real = if self.image.is_file(SUSE_TRUSTSTORE) { SUSE_JAVA_NAME } else { TRUSTSTORE };
+        let usual = [TRUSTSTORE, SUSE_JAVA_NAME].map(PathBuf::from);
+        for path in self.places_of(&truststore.replaced).into_iter().chain(usual) {
+            self.tree.link(path, real);
+        }
+        self.tree.put(real, Content::Bytes(truststore.content));
+    }
+
+    /// Where in the store these files of the image would be seen, for those that are in a covered folder.
+    fn places_of(&self, files: &[PathBuf]) -> Vec<PathBuf> {
+        let within = |file: &PathBuf| {
+            let places = self.covered.iter().filter_map(|folder| file.strip_prefix(folder).ok());
+            places.filter(|place| self.tree.get(place).is_some()).map(Path::to_owned).collect::<Vec<_>>()
+        };
+        files.iter().flat_map(within).collect()
+    }
+
+    fn is_among(&self, path: &Path, files: &[PathBuf]) -> bool {
+        self.image.canonical(path).is_ok_and(|canonical| files.contains(&canonical))
+    }
+}

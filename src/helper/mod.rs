@@ -1,0 +1,104 @@
+//! `rootgraft-init`, which runs in pods. It sees the app's image, and builds the store that the app then mounts.
+//!
+//! A merge reads (`carry`, `roots`, `java`), decides on a tree of files (`layout`), and only then writes (`write`).
+//! Whatever is wrong with the image costs a warning. Only a fault in our own volumes fails the pod.
+
+mod arguments;
+mod carry;
+mod hash_names;
+mod image;
+mod java;
+pub mod java_options;
+mod layout;
+mod report;
+mod roots;
+mod tree;
+mod write;
+
+use std::collections::BTreeMap;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::{env, io};
+
+use crate::certs::{self, Bundle};
+use crate::contract::{self, Report};
+use arguments::{Command, Merge};
+use hash_names::HashNames;
+use image::Image;
+use java_options::JavaOptions;
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("{0}")]
+    Usage(String),
+    #[error("cannot {verb} {}: {cause}", path.display())]
+    Io { verb: &'static str, path: PathBuf, cause: io::Error },
+}
+
+fn cannot(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::Io { verb, path: path.into(), cause }
+}
+
+/// Runs `rootgraft-init` on the process's arguments.
+#[must_use]
+pub fn run_init() -> ExitCode {
+    let (root, command) = arguments::parse(env::args_os().skip(1));
+    let image = Image::new(root, env::vars_os().collect());
+    let outcome = command.and_then(|command| match command {
+        Command::Print(text) => {
+            report::print(&text);
+            Ok(())
+        }
+        Command::Install => install(&image),
+        Command::Merge(options) => merge(&image, &options).map(|report| report::success(&image, report)),
+    });
+    outcome.map_or_else(|error| report::failure(&image, &error), |()| ExitCode::SUCCESS)
+}
+
+fn install(image: &Image) -> Result<(), Error> {
+    let own = env::current_exe().map_err(cannot("find", Path::new("/proc/self/exe")))?;
+    let copy = image.locate(contract::HELPER);
+    // The copy of an earlier run is read-only.
+    let _ = fs::remove_file(&copy);
+    fs::copy(own, &copy)
+        .and_then(|_| fs::set_permissions(&copy, Permissions::from_mode(0o555)))
+        .map_err(cannot("write", Path::new(contract::HELPER)))
+}
+
+fn merge(image: &Image, options: &Merge) -> Result<Report, Error> {
+    let (policies, bundles) = read_policies(image)?;
+    let carried = carry::covered_folders(image);
+    let hash_names = HashNames::survey(image, &carried.tree);
+    let roots = roots::gather(image, options, policies, &hash_names);
+    let java_options = JavaOptions::from_image(image);
+    let truststore = java::truststore(image, options, &roots.bundle, &java_options.password());
+    if java_options.chooses_truststore() && !options.keep_truststore {
+        image.warn("Java options choose a truststore of their own, so Java will not trust the added roots");
+    }
+    let argument_file = java_options.argument_file(options.keep_truststore, &options.java_options);
+    let tree = layout::store(image, options, carried, hash_names, &roots, truststore, argument_file);
+    write::store(image, &tree)?;
+    Ok(Report { bundles, certificates: roots.bundle.len(), public_roots: roots.public, warnings: image.warnings() })
+}
+
+/// The policies' roots, and the digest of each policy's file.
+fn read_policies(image: &Image) -> Result<(Bundle, BTreeMap<String, String>), Error> {
+    let folder = Path::new(contract::ROOTS_DIR);
+    let mut roots = Bundle::default();
+    let mut digests = BTreeMap::new();
+    for name in image.list(folder).map_err(cannot("read", folder))? {
+        // The kubelet keeps the real files under `..data` and a dated folder, and links to them by name.
+        if name.as_encoded_bytes().starts_with(b"..") {
+            continue;
+        }
+        let path = folder.join(&name);
+        let content = image.read(&path).map_err(cannot("read", &path))?;
+        let (bundle, damage) = certs::read_store(&content);
+        image.warn_of(&path, damage);
+        roots.merge(bundle);
+        digests.insert(name.to_string_lossy().into_owned(), contract::digest(&content));
+    }
+    Ok((roots, digests))
+}

@@ -1,0 +1,37 @@
+//! TLS for the webhook port. The certificate is chosen at each handshake, so a renewal needs no restart.
+
+use std::fmt;
+use std::sync::Arc;
+
+use rustls::ServerConfig;
+use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use tokio_rustls::TlsAcceptor;
+
+pub fn acceptor(
+    current: impl Fn() -> Option<Arc<CertifiedKey>> + Send + Sync + 'static,
+) -> Result<TlsAcceptor, rustls::Error> {
+    let mut config = ServerConfig::builder_with_provider(Arc::new(crate::serving::crypto_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_cert_resolver(Arc::new(Current(current)));
+    config.alpn_protocols = vec![b"http/1.1".to_vec()];
+    // The API server does not resume sessions, so tickets would be wasted work.
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
+    Ok(Arc::new(config).into())
+}
+
+struct Current<F>(F);
+
+impl<F: Fn() -> Option<Arc<CertifiedKey>> + Send + Sync> ResolvesServerCert for Current<F> {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.0()
+    }
+}
+
+impl<F> fmt::Debug for Current<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the current certificate")
+    }
+}

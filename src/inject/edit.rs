@@ -1,0 +1,182 @@
+//! From a plan to the patch that makes a pod follow it.
+
+use super::environment::Environment;
+use super::helpers::{self, Helper};
+use super::injected::{self, Injected, is_helper};
+use super::plan::Plan;
+use super::variable::Variable;
+use super::view::{Container, Mount, Pod, Volume};
+use super::{Grant, Injection, Options};
+use crate::api::trust::known_variables;
+use crate::contract::OWN_MOUNT;
+use crate::review::patch::{Patch, Position};
+
+/// The cluster autoscaler does not drain a pod with an emptyDir that is not listed here.
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+/// Kubernetes' limit on all of an object's annotations.
+const MAX_ANNOTATIONS: usize = 256 << 10;
+
+pub struct Editor<'e, 'a> {
+    pub pod: &'a Pod,
+    pub injected: &'e Injected<'a>,
+    pub grant: &'e Grant<'a>,
+    pub options: &'a Options,
+    pub plan: &'e Plan<'a>,
+}
+
+impl<'a> Editor<'_, 'a> {
+    pub fn write(&self, injection: &mut Injection<'a>) {
+        // Containers first: their paths hold indices that adding helpers will shift.
+        for (field, list) in
+            [("containers", &self.pod.spec.containers), ("initContainers", &self.pod.spec.init_containers)]
+        {
+            for (index, container) in list.iter().enumerate().filter(|(_, container)| !is_helper(container)) {
+                self.container(injection, &format!("/spec/{field}/{index}"), container);
+            }
+        }
+        let patch = &mut injection.patch;
+        self.helpers(patch);
+        self.volumes(patch);
+        self.annotations(patch);
+        let secrets = &self.pod.spec.image_pull_secrets;
+        let missing = self
+            .options
+            .pull_secret
+            .iter()
+            .filter(|name| self.injects() && secrets.iter().all(|secret| secret.name != **name));
+        let missing: Vec<_> = missing.map(|name| serde_json::json!({"name": name})).collect();
+        patch.edit_list("/spec/imagePullSecrets", secrets, |_| false, Position::End, &missing);
+    }
+
+    fn injects(&self) -> bool {
+        !self.plan.stores.is_empty()
+    }
+
+    fn container(&self, injection: &mut Injection<'a>, path: &str, container: &Container) {
+        let target = self.plan.target(container);
+        let wanted = || {
+            target.into_iter().flat_map(|target| target.layout.paths.iter().map(|&path| (target.store.as_str(), path)))
+        };
+        let ours = || container.volume_mounts.iter().filter(|mount| self.injected.has_mount(mount));
+        let is = |mount: &Mount, (name, path): (&str, &str)| mount.name == name && mount.mount_path == path;
+        let unwanted = |mount: &Mount| self.injected.has_mount(mount) && !wanted().any(|wanted| is(mount, wanted));
+        let missing = wanted().filter(|&wanted| !ours().any(|mount| is(mount, wanted)));
+        // Writable, so that the runtime can make the user's mount points and update-ca-certificates still works.
+        let missing: Vec<_> = missing.map(|(name, path)| helpers::mount(name, path, false)).collect();
+        let mounts = [path, "/volumeMounts"].concat();
+        injection.patch.edit_list(&mounts, &container.volume_mounts, unwanted, Position::End, &missing);
+
+        // A user may point a variable at our bundle too, so ours are only picked out once the store has changed.
+        let store_changed = ours().any(unwanted);
+        let variables = target.map(|target| target.variables);
+        let environment = Environment { container, variables, config_map_prefix: self.grant.variables_prefix };
+        if environment.write(&mut injection.patch, path, |variable| store_changed && self.looks_like_ours(variable)) {
+            injection.variables.extend(variables);
+        }
+    }
+
+    fn looks_like_ours(&self, variable: &Variable) -> bool {
+        let Some(value) = &variable.value else { return false };
+        (value.contains(OWN_MOUNT) && known_variables().any(|name| name == variable.name))
+            || self.injected.proxy_variables().any(|ours| ours == (variable.name.as_str(), value.as_str()))
+    }
+
+    fn helpers(&self, patch: &mut Patch) {
+        let list = &self.pod.spec.init_containers;
+        let mut wanted = helpers::containers(self.pod, self.plan, self.grant, self.options);
+        // Another webhook may have pointed the installer at a mirror.
+        if let (Some(found), Some(installer)) = (self.injected.installer(), wanted.first_mut())
+            && self.pod.annotation(injected::INIT_IMAGE) == Some(installer.image)
+        {
+            installer.image = found.image();
+        }
+        // Those that can stay run in the right order, before any container that needs them. Others' edits to them survive.
+        let leading = list
+            .iter()
+            .take_while(|container| self.plan.target(container).is_none())
+            .filter(|container| is_helper(container));
+        let mut kept: Vec<_> =
+            leading.filter(|found| wanted.iter().any(|helper| self.is_same(found, helper))).collect();
+        if kept.first().is_none_or(|first| first.name != self.plan.installer) {
+            kept.clear();
+        }
+        let is_kept = |container: &Container| kept.iter().any(|kept| std::ptr::eq(*kept, container));
+        let unwanted = |container: &Container| is_helper(container) && !is_kept(container);
+        let remaining: Vec<_> = list.iter().filter(|container| !unwanted(container)).collect();
+        let position = remaining.into_iter().rposition(is_kept).map_or(0, |last| last + 1);
+        wanted.retain(|helper| kept.iter().all(|kept| kept.name != helper.name));
+        patch.edit_list("/spec/initContainers", list, unwanted, Position::At(position), &wanted);
+    }
+
+    /// A store's name stands for its flags.
+    fn is_same(&self, found: &Container, helper: &Helper) -> bool {
+        let proxy = self.grant.settings.proxy.values.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        found.name == helper.name
+            && found.image() == helper.image
+            && found.resources.clone().unwrap_or_default() == helper.resources.cloned().unwrap_or_default()
+            && found
+                .volume_mounts
+                .iter()
+                .filter(|mount| self.injected.has_volume(&mount.name))
+                .all(|mount| self.plan.volumes().any(|name| name == mount.name))
+            && (found.name != self.plan.installer || proxy.eq(self.injected.proxy_variables()))
+    }
+
+    fn volumes(&self, patch: &mut Patch) {
+        let list = &self.pod.spec.volumes;
+        let unwanted = |volume: &Volume| self.injected.has_volume(&volume.name) && !self.keeps(volume);
+        let missing =
+            self.plan.volumes().filter(|name| !list.iter().any(|volume| volume.name == *name && !unwanted(volume)));
+        let missing: Vec<_> = missing.map(|name| helpers::volume(name, self.plan, self.grant)).collect();
+        patch.edit_list("/spec/volumes", list, unwanted, Position::End, &missing);
+    }
+
+    fn keeps(&self, volume: &Volume) -> bool {
+        if self.injects() && volume.name == self.plan.roots_volume {
+            return volume.projected_config_maps().eq(self.grant.bundles.iter().map(|(name, _)| *name));
+        }
+        let mut mounts = self
+            .pod
+            .all_containers()
+            .filter(|container| !is_helper(container))
+            .flat_map(|container| container.volume_mounts.iter());
+        self.plan.volumes().any(|name| name == volume.name)
+            || mounts.any(|mount| mount.name == volume.name && !self.injected.has_mount(mount))
+    }
+
+    fn annotations(&self, patch: &mut Patch) {
+        let found = self.pod.metadata.as_ref().and_then(|metadata| metadata.annotations.as_ref());
+        let listed = self.pod.annotation(SAFE_TO_EVICT).into_iter().flat_map(|list| list.split(','));
+        let mut evictable: Vec<_> = listed
+            .filter(|name| !self.injected.has_volume(name) || self.plan.volumes().any(|ours| ours == *name))
+            .collect();
+        for name in self.plan.volumes().filter(|name| *name != self.plan.roots_volume) {
+            if !evictable.contains(&name) {
+                evictable.push(name);
+            }
+        }
+        let evictable = (!evictable.is_empty()).then(|| evictable.join(","));
+        let bundles: Vec<_> = self.grant.bundles.iter().map(|(name, digest)| [*name, "=", digest].concat()).collect();
+        let bundles = bundles.join(",");
+        let ours = |value| Some(value).filter(|_| self.injects());
+        let changes = [
+            (injected::BUNDLES, ours(bundles.as_str())),
+            (injected::SETTINGS, ours(self.grant.settings.digest.as_str())),
+            (injected::INIT_IMAGE, ours(self.options.init_image.as_str())),
+            (SAFE_TO_EVICT, evictable.as_deref()),
+        ];
+
+        let others = found.into_iter().flatten().filter(|(key, _)| changes.iter().all(|(ours, _)| ours != key));
+        let size: usize = others
+            .map(|(key, value)| key.len() + value.len())
+            .chain(changes.iter().filter_map(|(key, value)| Some(key.len() + (*value)?.len())))
+            .sum();
+        if size > MAX_ANNOTATIONS {
+            return;
+        }
+        if self.pod.metadata.is_none() && self.injects() {
+            patch.add("/metadata", &serde_json::Map::new());
+        }
+        patch.edit_map("/metadata/annotations", found, &changes);
+    }
+}

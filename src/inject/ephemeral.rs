@@ -1,0 +1,71 @@
+//! Ephemeral containers. They can add no volume and no helper, so they borrow a store that the pod has.
+
+use super::environment::{Environment, JavaChoice};
+use super::helpers::mount;
+use super::injected::Injected;
+use super::mounts::Layout;
+use super::view::{Container, Pod};
+use super::{Options, skip};
+use crate::api::trust::JDK_JAVA_OPTIONS;
+use crate::contract::{ANCHOR_MOUNTS, OWN_MOUNT};
+use crate::policy::names;
+use crate::policy::settings::{Settings, Variables};
+use crate::review::patch::{Patch, Position};
+
+/// Only containers that are not in `before` are touched: the others can no longer change.
+pub fn inject(pod: &Pod, before: &Pod, settings: &Settings, options: &Options) -> Patch {
+    let injected = Injected::find(pod);
+    let mut patch = Patch::default();
+    for (index, container) in pod.spec.ephemeral_containers.iter().enumerate() {
+        let is_new = before.spec.ephemeral_containers.iter().all(|old| old.name != container.name);
+        if !is_new
+            || injected.store_of(container).is_some()
+            || skip::container(pod, container, &options.skip_containers).is_some()
+        {
+            continue;
+        }
+        let Some((donor, name)) = donor(pod, &injected, container) else { continue };
+        let mut layout = Layout::of(pod, &injected, container);
+        // They may not use subPath.
+        layout.paths.retain(|path| !ANCHOR_MOUNTS.contains(path));
+        let mut variables = layout.variables(settings);
+        let without_java;
+        let shares_all =
+            is_alike(pod, donor, container) && !layout.nests && !JavaChoice::of(container, &layout).keeps_truststore;
+        if !shares_all {
+            // The store was made from another image: this one keeps its own folders and its own Java options.
+            layout.paths.retain(|path| *path == OWN_MOUNT);
+            let mut values = (*variables.values).clone();
+            values.remove(JDK_JAVA_OPTIONS);
+            without_java = Variables { values: values.into(), digest: settings.additive.digest.clone() };
+            variables = &without_java;
+        }
+        let pointer = format!("/spec/ephemeralContainers/{index}");
+        let mounts: Vec<_> = layout.paths.iter().map(|path| mount(name, path, !shares_all)).collect();
+        patch.edit_list(
+            &[&pointer, "/volumeMounts"].concat(),
+            &container.volume_mounts,
+            |_| false,
+            Position::End,
+            &mounts,
+        );
+        Environment { container, variables: Some(variables), config_map_prefix: names::VARIABLES }.write(
+            &mut patch,
+            &pointer,
+            |_| false,
+        );
+    }
+    patch
+}
+
+/// A container of the same image if there is one, else the one being debugged, else the first. And its store.
+fn donor<'a>(pod: &'a Pod, injected: &Injected<'a>, borrower: &Container) -> Option<(&'a Container, &'a str)> {
+    let containers = pod.spec.containers.iter().chain(&*pod.spec.init_containers);
+    containers.filter_map(|container| Some((container, injected.store_of(container)?))).min_by_key(|(container, _)| {
+        (!is_alike(pod, container, borrower), borrower.target_container_name.as_ref() != Some(&container.name))
+    })
+}
+
+fn is_alike(pod: &Pod, a: &Container, b: &Container) -> bool {
+    a.image == b.image && pod.user_of(a) == pod.user_of(b)
+}

@@ -1,0 +1,203 @@
+//! The init containers and volumes that we add.
+
+use serde::Serialize;
+
+use super::injected::{INSTALLER_PROGRAM, RECORDED};
+use super::plan::{Plan, Store};
+use super::view::{Container, Pod, Resources, SeLinux};
+use super::{Grant, Options};
+use crate::contract;
+use crate::policy::names::BUNDLE_KEY;
+
+/// A mount here keeps the ServiceAccount's token out of a helper.
+const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Helper<'a> {
+    pub name: &'a str,
+    pub image: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    image_pull_policy: Option<&'a str>,
+    command: Vec<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    working_dir: Option<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    env: Vec<serde_json::Value>,
+    volume_mounts: Vec<NewMount<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<&'a Resources>,
+    security_context: SecurityContext<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NewMount<'a> {
+    name: &'a str,
+    mount_path: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sub_path: Option<&'static str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    read_only: bool,
+}
+
+/// The app's identity and none of its privileges.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct SecurityContext<'a> {
+    allow_privilege_escalation: bool,
+    read_only_root_filesystem: bool,
+    capabilities: Capabilities,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run_as_user: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run_as_group: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run_as_non_root: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    se_linux_options: Option<&'a SeLinux>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    seccomp_profile: Option<Seccomp>,
+}
+
+#[derive(Serialize)]
+struct Capabilities {
+    drop: [&'static str; 1],
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type")]
+enum Seccomp {
+    RuntimeDefault,
+}
+
+#[derive(Serialize)]
+pub struct NewVolume<'a> {
+    pub name: &'a str,
+    #[serde(flatten)]
+    source: VolumeSource<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+enum VolumeSource<'a> {
+    EmptyDir {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        medium: Option<&'static str>,
+    },
+    Projected {
+        sources: Vec<Projection<'a>>,
+    },
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Projection<'a> {
+    ConfigMap { name: &'a str, items: [Item<'a>; 1] },
+}
+
+#[derive(Serialize)]
+struct Item<'a> {
+    key: &'static str,
+    path: &'a str,
+}
+
+/// The installer, then one helper for each store.
+pub fn containers<'a>(pod: &Pod, plan: &'a Plan, grant: &'a Grant, options: &'a Options) -> Vec<Helper<'a>> {
+    let Some(model) = plan.installer_model() else { return Vec::new() };
+    let installer = Helper {
+        image: &options.init_image,
+        image_pull_policy: options.pull_policy.as_deref(),
+        command: vec![INSTALLER_PROGRAM, contract::INSTALL],
+
+        env: grant
+            .settings
+            .proxy
+            .values
+            .iter()
+            .map(|(name, value)| serde_json::json!({"name": format!("{RECORDED}{name}"), "value": value}))
+            .collect(),
+        volume_mounts: vec![
+            mount(&plan.bin_volume, contract::HELPER_DIR, false),
+            mount(&plan.bin_volume, TOKEN_PATH, true),
+        ],
+        ..modelled_on(pod, model, &plan.installer)
+    };
+    [installer].into_iter().chain(plan.stores.iter().map(|store| merger(pod, plan, grant, store))).collect()
+}
+
+fn merger<'a>(pod: &Pod, plan: &'a Plan, grant: &'a Grant, store: &'a Store) -> Helper<'a> {
+    let flags = grant.settings.helper_flags.iter().map(String::as_str);
+    let flags = flags.chain(store.java.keeps_truststore.then_some(contract::KEEP_TRUSTSTORE));
+    let lookups = store.java.lookups.iter().enumerate().map(|(index, (config_map, key))| {
+        serde_json::json!({
+            "name": format!("{}{index}", contract::CONTAINER_JAVA_OPTIONS_PREFIX),
+            "valueFrom": {"configMapKeyRef": {"name": config_map, "key": key, "optional": true}},
+        })
+    });
+    let properties = (!store.java.proxy_properties.is_empty()).then(|| {
+        serde_json::json!({"name": format!("{}SET", contract::CONTAINER_JAVA_OPTIONS_PREFIX), "value": store.java.proxy_properties.join(" ")})
+    });
+    // The helper lacks the app's volumes, and the folder beneath one may be closed to it.
+    let is_mounted = |folder: &str| {
+        store.model.volume_mounts.iter().any(|mount| folder.starts_with(mount.mount_path.trim_end_matches('/')))
+    };
+    Helper {
+        command: [contract::HELPER, contract::MERGE].into_iter().chain(flags).collect(),
+        working_dir: store.model.working_dir.as_deref().map(|folder| if is_mounted(folder) { "/" } else { folder }),
+        env: lookups.chain(properties).collect(),
+        volume_mounts: vec![
+            mount(&plan.bin_volume, contract::HELPER_DIR, true),
+            mount(&plan.roots_volume, contract::ROOTS_DIR, true),
+            mount(&store.name, contract::STORE_DIR, false),
+            mount(&plan.roots_volume, TOKEN_PATH, true),
+        ],
+        ..modelled_on(pod, store.model, &store.name)
+    }
+}
+
+/// Init containers count by their maximum, so copied resources leave quota, LimitRange and the QoS class as they were.
+fn modelled_on<'a>(pod: &Pod, model: &'a Container, name: &'a str) -> Helper<'a> {
+    let own = model.security_context.as_ref();
+    let has_seccomp =
+        own.into_iter().chain(&pod.spec.security_context).any(|context| context.seccomp_profile.is_some());
+    Helper {
+        name,
+        image: model.image(),
+        image_pull_policy: model.image_pull_policy.as_deref(),
+        command: Vec::new(),
+        working_dir: None,
+        env: Vec::new(),
+        volume_mounts: Vec::new(),
+        resources: model.resources.as_ref().filter(|resources| **resources != Resources::default()),
+        security_context: SecurityContext {
+            allow_privilege_escalation: false,
+            read_only_root_filesystem: true,
+            capabilities: Capabilities { drop: ["ALL"] },
+            run_as_user: own.and_then(|own| own.run_as_user),
+            run_as_group: own.and_then(|own| own.run_as_group),
+            run_as_non_root: own.and_then(|own| own.run_as_non_root),
+            se_linux_options: own
+                .and_then(|own| own.se_linux_options.as_ref())
+                .filter(|options| options.level.is_some()),
+            // Some of OpenShift's SCCs refuse any profile, and one made for the app may not suit the helper.
+            seccomp_profile: has_seccomp.then_some(Seccomp::RuntimeDefault),
+        },
+    }
+}
+
+pub fn mount<'a>(name: &'a str, mount_path: &'static str, read_only: bool) -> NewMount<'a> {
+    let sub_path = contract::ANCHOR_MOUNTS.contains(&mount_path).then_some(contract::ANCHORS);
+    NewMount { name, mount_path, sub_path, read_only }
+}
+
+pub fn volume<'a>(name: &'a str, plan: &Plan, grant: &Grant<'a>) -> NewVolume<'a> {
+    let source = if name == plan.roots_volume {
+        let projection = |&(name, _)| Projection::ConfigMap { name, items: [Item { key: BUNDLE_KEY, path: name }] };
+        VolumeSource::Projected { sources: grant.bundles.iter().map(projection).collect() }
+    } else {
+        // The helper runs from memory because a node's disk may be mounted noexec.
+        VolumeSource::EmptyDir { medium: (name == plan.bin_volume).then_some("Memory") }
+    };
+    NewVolume { name, source }
+}

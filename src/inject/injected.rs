@@ -1,0 +1,120 @@
+//! Which parts of a pod are ours. They are known by their structure: users may pick our names, and a debug copy loses
+//! annotations and perhaps init containers.
+
+use std::collections::BTreeSet;
+
+use super::view::{Container, Mount, Pod, VariableSource, Volume};
+use crate::contract;
+use crate::policy::names;
+
+/// `config map=digest` for each bundle at admission, joined by commas. The digest is empty if the pod had to wait.
+pub const BUNDLES: &str = "rootgraft.dev/bundles";
+/// The digest of the settings.
+pub const SETTINGS: &str = "rootgraft.dev/settings";
+/// The image as it was configured. A later webhook may point the container at a mirror.
+pub const INIT_IMAGE: &str = "rootgraft.dev/init-image";
+
+pub const INSTALLER_PROGRAM: &str = "/rootgraft-init";
+pub const INSTALLER: &str = "rootgraft-install";
+pub const BIN_VOLUME: &str = "rootgraft-bin";
+pub const ROOTS_VOLUME: &str = "rootgraft-roots";
+/// Starts the name of a store's volume, and of the container that fills it.
+pub const STORE: &str = "rootgraft-store-";
+/// How much of a digest follows.
+pub const STORE_DIGITS: usize = 12;
+/// The installer has each proxy variable that we set under this prefix, which tells a later pass that it is ours.
+pub const RECORDED: &str = "ROOTGRAFT_SET_";
+
+pub fn is_helper(container: &Container) -> bool {
+    let program = container.command.first().map(String::as_str);
+    (container.name.starts_with(INSTALLER) && program == Some(INSTALLER_PROGRAM))
+        || (container.name.starts_with(STORE) && program == Some(contract::HELPER))
+}
+
+/// The name of our ConfigMap of variables, if this entry of `envFrom` refers to one.
+pub fn variables_config_map(source: &VariableSource) -> Option<&str> {
+    source
+        .config_map_ref
+        .as_ref()
+        .map(|reference| reference.name.as_str())
+        .filter(|name| name.starts_with(names::VARIABLES) || name.starts_with(names::OFFLINE_VARIABLES))
+}
+
+fn is_store_path(path: &str) -> bool {
+    path == contract::OWN_MOUNT || contract::SYSTEM_MOUNTS.contains(&path) || contract::ANCHOR_MOUNTS.contains(&path)
+}
+
+pub struct Injected<'a> {
+    pod: &'a Pod,
+    volumes: BTreeSet<&'a str>,
+}
+
+impl<'a> Injected<'a> {
+    pub fn find(pod: &'a Pod) -> Self {
+        let candidates = || pod.spec.volumes.iter().filter(|volume| volume.name.starts_with("rootgraft-"));
+        let mounts = |volume: &'a Volume, by_helpers: bool| {
+            let containers = pod.all_containers().filter(move |container| is_helper(container) == by_helpers);
+            containers.flat_map(|container| container.volume_mounts.iter()).filter(|mount| mount.name == volume.name)
+        };
+        let is_unmounted = |volume| mounts(volume, false).next().is_none();
+        let is_roots = |volume: &'a Volume| {
+            let is_ours = |name: &str| names::is_published(name) || name.starts_with(names::OFFLINE);
+            volume.name.starts_with(ROOTS_VOLUME) && is_unmounted(volume) && volume.projected_config_maps().any(is_ours)
+        };
+        // A copy can lose the helpers and keep their volumes, which are then known by their shape.
+        let is_orphaned = !pod.spec.init_containers.iter().any(is_helper) && candidates().any(is_roots);
+        let is_orphan = |volume: &'a Volume| {
+            let is_store =
+                volume.name.starts_with(STORE) && mounts(volume, false).all(|mount| is_store_path(&mount.mount_path));
+            let is_bin = volume.name.starts_with(BIN_VOLUME) && is_unmounted(volume);
+            let has_digest = volume.name.len() >= STORE.len() + STORE_DIGITS;
+            is_roots(volume) || (volume.empty_dir.is_some() && (is_bin || (is_store && has_digest)))
+        };
+        let ours =
+            candidates().filter(|volume| mounts(volume, true).next().is_some() || (is_orphaned && is_orphan(volume)));
+        Self { pod, volumes: ours.map(|volume| volume.name.as_str()).collect() }
+    }
+
+    pub fn has_volume(&self, name: &str) -> bool {
+        self.volumes.contains(name)
+    }
+
+    pub fn has_mount(&self, mount: &Mount) -> bool {
+        self.has_volume(&mount.name) && is_store_path(&mount.mount_path)
+    }
+
+    /// The volume of the store that a container mounts.
+    pub fn store_of(&self, container: &'a Container) -> Option<&'a str> {
+        container.volume_mounts.iter().find(|mount| self.has_mount(mount)).map(|mount| mount.name.as_str())
+    }
+
+    pub fn installer(&self) -> Option<&'a Container> {
+        self.pod
+            .spec
+            .init_containers
+            .iter()
+            .find(|container| is_helper(container) && container.name.starts_with(INSTALLER))
+    }
+
+    /// The names and values of the proxy variables that we set.
+    pub fn proxy_variables(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let variables = self.installer().into_iter().flat_map(|installer| installer.env.iter());
+        variables.filter_map(|variable| variable.name.strip_prefix(RECORDED).zip(variable.value.as_deref()))
+    }
+
+    /// The names of the ConfigMaps that hold the pod's roots.
+    pub fn bundles(&self) -> impl Iterator<Item = &'a str> {
+        self.pod
+            .spec
+            .volumes
+            .iter()
+            .filter(|volume| self.has_volume(&volume.name))
+            .flat_map(Volume::projected_config_maps)
+    }
+
+    /// The digest that a bundle had at admission, if it had one.
+    pub fn admitted_digest(&self, config_map: &str) -> Option<&'a str> {
+        let mut entries = self.pod.annotation(BUNDLES)?.split(',').filter_map(|entry| entry.split_once('='));
+        entries.find(|(name, digest)| *name == config_map && !digest.is_empty()).map(|(_, digest)| digest)
+    }
+}

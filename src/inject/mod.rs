@@ -1,0 +1,60 @@
+//! Pod injection.
+//!
+//! The plan is made from the user's parts of the pod alone. The patch then keeps those of our parts that the plan
+//! wants, removes the rest and adds what is missing. So a first call, a repeated call, a restored backup and a debug
+//! copy all take one path.
+
+mod edit;
+mod environment;
+pub mod ephemeral;
+#[cfg(test)]
+mod generator;
+mod helpers;
+pub mod injected;
+pub mod mounts;
+mod plan;
+pub mod skip;
+#[cfg(test)]
+mod tests;
+pub mod variable;
+pub mod view;
+
+use self::injected::Injected;
+use self::plan::Plan;
+use self::view::Pod;
+use crate::policy::settings::{Settings, Variables};
+use crate::review::patch::Patch;
+
+/// How the installer wants pods injected.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub init_image: String,
+    pub pull_policy: Option<String>,
+    pub pull_secret: Option<String>,
+    pub skip_containers: Vec<String>,
+}
+
+/// What the policies give a pod.
+pub struct Grant<'a> {
+    /// Each ConfigMap's name and its present digest, which is empty if the pod has to wait for it.
+    pub bundles: Vec<(&'a str, &'a str)>,
+    pub settings: &'a Settings,
+    /// Starts the name of a ConfigMap of variables.
+    pub variables_prefix: &'a str,
+}
+
+pub struct Injection<'a> {
+    pub patch: Patch,
+    pub warnings: Vec<String>,
+    /// The variables that some container now reads from a ConfigMap.
+    pub variables: Vec<&'a Variables>,
+}
+
+/// With no bundles in the grant, this removes what an earlier injection left.
+pub fn inject<'a>(pod: &'a Pod, injected: &Injected<'a>, grant: &Grant<'a>, options: &'a Options) -> Injection<'a> {
+    let mut plan = Plan::new(pod, injected, grant, options);
+    let mut injection =
+        Injection { patch: Patch::default(), warnings: std::mem::take(&mut plan.warnings), variables: Vec::new() };
+    edit::Editor { pod, injected, grant, options, plan: &plan }.write(&mut injection);
+    injection
+}

@@ -1,0 +1,130 @@
+//! Which containers get which store, and under what names.
+
+use super::environment::JavaChoice;
+use super::injected::{self, Injected};
+use super::mounts::Layout;
+use super::view::{Container, Pod};
+use super::{Grant, Options, skip};
+use crate::contract::digest;
+use crate::policy::settings::Variables;
+
+pub struct Plan<'a> {
+    pub installer: String,
+    pub bin_volume: String,
+    pub roots_volume: String,
+    pub stores: Vec<Store<'a>>,
+    pub targets: Vec<Target<'a>>,
+    pub warnings: Vec<String>,
+}
+
+/// One volume and the helper that fills it, for all containers that would get the same contents.
+pub struct Store<'a> {
+    pub name: String,
+    /// The container whose image, identity and resources the helper takes: the one with the most memory.
+    pub model: &'a Container,
+    pub java: JavaChoice<'a>,
+}
+
+pub struct Target<'a> {
+    pub container: &'a Container,
+    pub store: String,
+    pub layout: Layout<'a>,
+    pub variables: &'a Variables,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(pod: &'a Pod, injected: &Injected, grant: &Grant<'a>, options: &Options) -> Self {
+        let free = |name: &str| free_name(pod, injected, name);
+        let mut plan = Self {
+            installer: free(injected::INSTALLER),
+            bin_volume: free(injected::BIN_VOLUME),
+            roots_volume: free(injected::ROOTS_VOLUME),
+            stores: Vec::new(),
+            targets: Vec::new(),
+            warnings: Vec::new(),
+        };
+        let containers = pod.spec.containers.iter().chain(&*pod.spec.init_containers);
+        for container in containers.filter(|container| !grant.bundles.is_empty() && !injected::is_helper(container)) {
+            if skip::container(pod, container, &options.skip_containers).is_none() {
+                plan.serve(pod, injected, grant, container);
+            }
+        }
+        plan
+    }
+
+    fn serve(&mut self, pod: &Pod, injected: &Injected, grant: &Grant<'a>, container: &'a Container) {
+        let layout = Layout::of(pod, injected, container);
+        self.warnings.extend(layout.warnings(&container.name));
+        if layout.paths.is_empty() {
+            return;
+        }
+        let java = JavaChoice::of(container, &layout);
+        // Named after all that decides its contents: a later pass keeps a store exactly if it is still right.
+        let owner = if layout.nests { container.name.as_str() } else { "" };
+        let identity = format!(
+            "{} {:?} {java:?} {owner} {} {}",
+            container.image(),
+            pod.user_of(container),
+            grant.settings.digest,
+            grant.settings.proxy.digest
+        );
+        let name = free_name(
+            pod,
+            injected,
+            &[injected::STORE, &digest(identity.as_bytes())[..injected::STORE_DIGITS]].concat(),
+        );
+        match self.stores.iter_mut().find(|store| store.name == name) {
+            Some(store) if memory_limit(container) > memory_limit(store.model) => store.model = container,
+            Some(_) => {}
+            None => self.stores.push(Store { name: name.clone(), model: container, java }),
+        }
+        self.targets.push(Target { container, store: name, variables: layout.variables(grant.settings), layout });
+    }
+
+    /// The container whose identity and resources the installer takes.
+    pub fn installer_model(&self) -> Option<&'a Container> {
+        let models = self.stores.iter().map(|store| store.model);
+        models.reduce(|best, next| if memory_limit(next) > memory_limit(best) { next } else { best })
+    }
+
+    pub fn target(&self, container: &Container) -> Option<&Target<'a>> {
+        self.targets.iter().find(|target| std::ptr::eq(target.container, container))
+    }
+
+    pub fn volumes(&self) -> impl Iterator<Item = &str> {
+        let shared = (!self.stores.is_empty()).then_some([&self.bin_volume, &self.roots_volume]);
+        shared.into_iter().flatten().chain(self.stores.iter().map(|store| &store.name)).map(String::as_str)
+    }
+}
+
+fn free_name(pod: &Pod, injected: &Injected, wanted: &str) -> String {
+    let is_taken = |name: &str| {
+        pod.all_containers().any(|container| container.name == name && !injected::is_helper(container))
+            || pod.spec.volumes.iter().any(|volume| volume.name == name && !injected.has_volume(name))
+    };
+    let (mut name, mut attempt) = (wanted.to_owned(), 1);
+    while is_taken(&name) {
+        attempt += 1;
+        name = format!("{wanted}-{attempt}");
+    }
+    name
+}
+
+/// In bytes, near enough to compare. No limit is the highest.
+fn memory_limit(container: &Container) -> f64 {
+    const UNITS: [(&str, f64); 9] = [
+        ("Ki", 1024.0),
+        ("Mi", 1_048_576.0),
+        ("Gi", 1.073_741_824e9),
+        ("Ti", 1.1e12),
+        ("m", 1e-3),
+        ("k", 1e3),
+        ("M", 1e6),
+        ("G", 1e9),
+        ("", 1.0),
+    ];
+    let limit = container.resources.as_ref().and_then(|resources| resources.limits.as_ref()?.memory.as_ref());
+    let from_text =
+        |text: &str| UNITS.iter().find_map(|(unit, size)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * size));
+    limit.and_then(|limit| limit.as_f64().or_else(|| from_text(limit.as_str()?))).unwrap_or(f64::INFINITY)
+}

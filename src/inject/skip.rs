@@ -1,0 +1,75 @@
+//! Which pods and containers are left alone.
+
+use super::injected::Injected;
+use super::view::{Container, NodeTerm, Pod};
+use crate::policy::names;
+
+const INJECT: &str = "rootgraft.dev/inject";
+const SKIP_CONTAINERS: &str = "rootgraft.dev/skip-containers";
+const MIRROR: &str = "kubernetes.io/config.mirror";
+const OS_LABELS: [&str; 2] = ["kubernetes.io/os", "beta.kubernetes.io/os"];
+
+/// Service meshes' own containers. They run before a mesh's network is up, and bring their own roots.
+pub const MESH_CONTAINERS: &str = "istio-proxy,istio-init,istio-validation,linkerd-proxy,linkerd-init,\
+    linkerd-network-validator,kuma-sidecar,kuma-init,consul-dataplane,consul-connect-inject-init";
+
+pub const OFFLINE: &str = "it was prepared by `rootgraft inject`";
+
+/// Why the pod is left alone, if it is.
+pub fn pod(pod: &Pod, injected: &Injected) -> Option<&'static str> {
+    let says_false = |value: Option<&str>| value.is_some_and(|value| value.trim().eq_ignore_ascii_case("false"));
+    let priority = pod.spec.priority_class_name.as_deref();
+    if says_false(pod.labels().get(INJECT).map(String::as_str)) {
+        Some("it opted out with the label rootgraft.dev/inject: \"false\"")
+    } else if says_false(pod.annotation(INJECT)) {
+        Some("it opted out with the annotation rootgraft.dev/inject: \"false\"")
+    } else if pod.annotation(MIRROR).is_some() {
+        Some("it is a mirror pod, which may not refer to ConfigMaps")
+    } else if matches!(priority, Some("system-node-critical" | "system-cluster-critical")) {
+        Some("it has a system-critical priority class, and must be able to start without rootgraft")
+    } else if is_windows(pod) {
+        Some("it is a Windows pod")
+    } else if injected.bundles().any(|name| name.starts_with(names::OFFLINE)) {
+        Some(OFFLINE)
+    } else {
+        None
+    }
+}
+
+/// Why one of the user's containers is left alone, if it is.
+pub fn container(pod: &Pod, container: &Container, always_skipped: &[String]) -> Option<&'static str> {
+    let mut listed = pod.annotation(SKIP_CONTAINERS).unwrap_or_default().split(|c: char| c == ',' || c.is_whitespace());
+    if listed.any(|name| name == container.name) {
+        Some("the annotation rootgraft.dev/skip-containers names it")
+    } else if always_skipped.contains(&container.name) {
+        Some("the server's --skip-containers names it")
+    } else if container.image().trim().is_empty() {
+        Some("it has no image yet")
+    } else {
+        None
+    }
+}
+
+fn is_windows(pod: &Pod) -> bool {
+    let spec = &pod.spec;
+    let selected =
+        spec.node_selector.iter().flatten().any(|(key, value)| OS_LABELS.contains(&key.as_str()) && value == "windows");
+    let contexts = spec.containers.iter().map(|container| &container.security_context).chain([&spec.security_context]);
+    let host_process =
+        contexts.flatten().filter_map(|context| context.windows_options.as_ref()?.host_process).any(|set| set);
+    let required = spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref()?.required.as_ref());
+    let terms = required.map_or(&[][..], |selector| &selector.node_selector_terms);
+    spec.os.as_ref().is_some_and(|os| os.name == "windows")
+        || selected
+        || host_process
+        || (!terms.is_empty() && terms.iter().all(excludes_linux))
+}
+
+fn excludes_linux(term: &NodeTerm) -> bool {
+    term.match_expressions.iter().filter(|requirement| OS_LABELS.contains(&requirement.key.as_str())).any(
+        |requirement| {
+            let lists_linux = requirement.values.iter().any(|os| os == "linux");
+            requirement.operator == if lists_linux { "NotIn" } else { "In" }
+        },
+    )
+}

@@ -1,0 +1,163 @@
+//! Makes the client for the API server. It always verifies TLS, and accepts the same servers as kubectl.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_timeout::TimeoutConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::ConfigExt;
+use kube::{Client, Config};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{DigitallySignedStruct, RootCertStore, SignatureScheme};
+use tower::{BoxError, ServiceBuilder};
+use x509_parser::time::ASN1Time;
+
+use crate::serving::crypto_provider;
+
+pub fn connect(mut config: Config) -> Result<Client> {
+    ensure!(
+        !config.accept_invalid_certs,
+        "the kubeconfig sets insecure-skip-tls-verify, but rootgraft always verifies TLS: set certificate-authority"
+    );
+    config.connect_timeout = Some(Duration::from_secs(5));
+    // A backstop for calls with no deadline of their own. It is longer than a watch may be silent.
+    config.read_timeout = Some(Duration::from_secs(310));
+    config.reset_reader_on_write = true;
+    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+    // kubectl does not send loopback through the proxy that the environment names.
+    let loopback = host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback());
+    let from_environment = |url: &hyper::Uri| {
+        let named = ["HTTPS_PROXY", "https_proxy"].into_iter().filter_map(|name| std::env::var(name).ok());
+        named.filter_map(|text| text.parse::<hyper::Uri>().ok()).any(|named| named == *url)
+    };
+    config.proxy_url.take_if(|url| loopback && from_environment(url));
+    let name = ServerName::try_from(config.tls_server_name.clone().unwrap_or(host));
+    let roots: Vec<CertificateDer> = config.root_cert.iter().flatten().map(|der| der.clone().into()).collect();
+    match name {
+        Ok(name) if config.proxy_url.is_none() && roots.iter().any(|root| is_for(root, &name)) => {
+            connect_to_self_signed(&config, name, roots)
+        }
+        _ => Client::try_from(config).map_err(Into::into),
+    }
+    .context("cannot make a client for the API server")
+}
+
+fn is_for(certificate: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
+    ParsedCertificate::try_from(certificate).and_then(|parsed| verify_server_name(&parsed, name)).is_ok()
+}
+
+/// kube has no way to swap its verifier, so this puts its layers together again.
+fn connect_to_self_signed(
+    config: &Config,
+    name: ServerName<'static>,
+    roots: Vec<CertificateDer<'static>>,
+) -> Result<Client> {
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(roots.iter().cloned());
+    let usual = WebPkiServerVerifier::builder_with_provider(store.into(), crypto_provider().into()).build()?;
+    let mut tls = config.rustls_client_config()?;
+    tls.dangerous().set_certificate_verifier(Arc::new(RootsMayServe { roots, usual }));
+    let https = HttpsConnectorBuilder::new().with_tls_config(tls).https_only();
+    let https = https.with_server_name_resolver(FixedServerNameResolver::new(name)).enable_http1().build();
+    let mut connector = TimeoutConnector::new(https);
+    connector.set_connect_timeout(config.connect_timeout);
+    connector.set_read_timeout(config.read_timeout);
+    connector.set_reset_reader_on_write(config.reset_reader_on_write);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(
+            hyper_util::client::legacy::Builder::new(TokioExecutor::new())
+                .pool_timer(TokioTimer::new())
+                .build(connector),
+        );
+    Ok(Client::new(service, config.default_namespace.clone()))
+}
+
+/// `openssl req -x509` marks its certificates as CAs. Go accepts one as a server's if it is itself among the roots, and
+/// webpki never does. The name, the dates and the server's possession of the key are checked either way.
+#[derive(Debug)]
+struct RootsMayServe {
+    roots: Vec<CertificateDer<'static>>,
+    usual: Arc<WebPkiServerVerifier>,
+}
+
+impl ServerCertVerifier for RootsMayServe {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let current = || {
+            let time = ASN1Time::from_timestamp(now.as_secs().try_into().ok()?).ok()?;
+            Some(x509_parser::parse_x509_certificate(leaf).ok()?.1.validity().is_valid_at(time))
+        };
+        if self.roots.contains(leaf) && is_for(leaf, name) && current() == Some(true) {
+            return Ok(ServerCertVerified::assertion());
+        }
+        self.usual.verify_server_cert(leaf, intermediates, name, ocsp, now)
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.usual.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.usual.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.usual.supported_verify_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair, date_time_ymd};
+
+    use super::*;
+
+    fn self_signed_ca(last_year: i32) -> CertificateDer<'static> {
+        let mut params = CertificateParams::new(["api.test".to_owned()]).unwrap();
+        (params.is_ca, params.not_after) = (IsCa::Ca(BasicConstraints::Unconstrained), date_time_ymd(last_year, 1, 1));
+        params.self_signed(&KeyPair::generate().unwrap()).unwrap().into()
+    }
+
+    #[test]
+    fn a_root_may_serve_only_under_its_own_name_and_within_its_dates() {
+        let (root, expired, stranger) = (self_signed_ca(3000), self_signed_ca(2000), self_signed_ca(3000));
+        let roots = vec![root.clone(), expired.clone()];
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(roots.clone());
+        let usual =
+            WebPkiServerVerifier::builder_with_provider(store.into(), crypto_provider().into()).build().unwrap();
+        let verifier = RootsMayServe { roots, usual };
+        let accepts = |leaf, name: &str| {
+            verifier.verify_server_cert(leaf, &[], &name.try_into().unwrap(), &[], UnixTime::now()).is_ok()
+        };
+        assert!(accepts(&root, "api.test"));
+        assert!(!accepts(&root, "other.test"));
+        assert!(!accepts(&expired, "api.test"));
+        assert!(!accepts(&stranger, "api.test"));
+    }
+}

@@ -1,0 +1,256 @@
+//! Writes to a namespace's labels. Only what a request changes is judged, so an old violation blocks nothing.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::LabelPolicy;
+use super::rules::Rules;
+use crate::api::selector::Labels;
+use crate::k8s::lookups::User;
+use crate::review::admission::{Decision, Verdict};
+use crate::review::patch::Patch;
+
+#[derive(Deserialize)]
+pub struct Namespace {
+    pub metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    name: String,
+    generate_name: String,
+    pub labels: Option<Labels>,
+}
+
+impl Metadata {
+    /// A name is generated only after mutation. Until then its five random characters match wildcards alone.
+    pub fn name(&self) -> String {
+        if self.name.is_empty() { format!("{}?????", self.generate_name) } else { self.name.clone() }
+    }
+}
+
+pub struct Write<'a> {
+    pub policies: &'a [Arc<LabelPolicy>],
+    pub user: &'a User,
+    pub name: &'a str,
+    /// `None` for a create.
+    pub before: Option<&'a Labels>,
+    /// `None` if the object has no `labels` at all.
+    pub after: Option<&'a Labels>,
+}
+
+impl<'a> Write<'a> {
+    pub fn mutate(&self) -> Verdict {
+        let mut labels = self.after.cloned().unwrap_or_default();
+        let (mut added, mut warnings) = (Vec::new(), Vec::new());
+        // A label that we add can bring the namespace under another policy.
+        while let Some((key, value, warning)) = self.next_addition(&labels) {
+            labels.insert(key.into(), value.into());
+            added.push((key, Some(value)));
+            warnings.extend(warning);
+        }
+        let mut patch = Patch::default();
+        patch.edit_map("/metadata/labels", self.after, &added);
+        Verdict { decision: Decision::Allow(patch), warnings }
+    }
+
+    fn next_addition(&self, labels: &Labels) -> Option<(&'a str, &'a str, Option<String>)> {
+        let rules = Rules::of(self.applying(labels).filter(|policy| policy.enforces()));
+        rules.required.iter().filter(|(key, _)| !labels.contains_key(**key)).find_map(|(&key, rule)| {
+            let mut policies = rule.demands.iter().map(|demand| demand.policy);
+            let Some(old) = self.before.and_then(|before| before.get(key)) else {
+                // Namespaces that a policy matched already are left to its `existing`.
+                return policies.any(|policy| !self.matched_before(policy)).then_some((key, rule.value, None));
+            };
+            let policy = policies.find(|policy| !policy.exempts(self.user))?;
+            let warning =
+                format!("NamespaceLabelPolicy {} requires label {key}, so it was put back as {old:?}", policy.name);
+            Some((key, old.as_str(), Some(warning)))
+        })
+    }
+
+    pub fn validate(&self) -> Verdict {
+        let after = &self.after.cloned().unwrap_or_default();
+        let enforced = self.objections(&Rules::of(self.applying(after).filter(|policy| policy.enforces())), after);
+        let audited = self.applying(after).filter(|policy| !policy.enforces());
+        let warnings = audited.flat_map(|policy| {
+            // Enforce would have added these, so they are no objection. An audit still shows them.
+            let missing = policy
+                .spec
+                .labels
+                .iter()
+                .filter(|label| !self.matched_before(policy) && !after.contains_key(&label.key));
+            let missing = missing.map(|label| {
+                format!(
+                    "NamespaceLabelPolicy {}: label {} is missing and would be set to {:?}",
+                    policy.name, label.key, label.value
+                )
+            });
+            missing.chain(self.objections(&Rules::of([policy]), after))
+        });
+        Verdict::deny_any(&enforced, warnings.map(|warning| format!("audit: {warning}")).collect())
+    }
+
+    fn objections(&self, rules: &Rules, after: &Labels) -> Vec<String> {
+        let mut objections = Vec::new();
+        let mut object = |policy: &LabelPolicy, cause: String| {
+            if !policy.exempts(self.user) {
+                objections.push(format!("NamespaceLabelPolicy {}: {cause}", policy.name));
+            }
+        };
+        let old = |key: &str| self.before.and_then(|before| before.get(key));
+        let keys: BTreeSet<_> = self.before.into_iter().flatten().chain(after).map(|(key, _)| key.as_str()).collect();
+        let changed: Vec<_> = keys.into_iter().filter(|key| old(key) != after.get(*key)).collect();
+        for &key in &changed {
+            let found = after.get(key).map(String::as_str);
+            for demand in rules.required.get(key).iter().flat_map(|rule| &rule.demands) {
+                if !found.is_some_and(|value| demand.accepts(value)) {
+                    object(demand.policy, demand.complaint(found));
+                }
+            }
+            for policy in rules.forbidding(key) {
+                let shown = |value: Option<&str>| value.map_or_else(|| "absent".into(), |value| format!("{value:?}"));
+                let (expected, found) = (shown(old(key).map(String::as_str)), shown(found));
+                object(policy, format!("label {key} is forbidden: expected it to stay {expected}, found {found}"));
+            }
+        }
+        // Otherwise one write could leave the policy, and the next do what it forbids.
+        for policy in rules.policies.iter().filter(|policy| !policy.matches(self.name, after)) {
+            let selector = policy.spec.scope.iter().map(|scope| &scope.selector);
+            let selected: Vec<_> = selector
+                .flat_map(|selector| {
+                    selector
+                        .match_labels
+                        .keys()
+                        .chain(selector.match_expressions.iter().map(|requirement| &requirement.key))
+                })
+                .collect();
+            let keys: Vec<_> =
+                changed.iter().copied().filter(|key| selected.iter().any(|selected| selected == key)).collect();
+            object(
+                policy,
+                format!(
+                    "changing label {} would take the namespace out of the policy; only exempt users may",
+                    keys.join(", ")
+                ),
+            );
+        }
+        objections
+    }
+
+    fn applying(&self, after: &Labels) -> impl Iterator<Item = &'a LabelPolicy> {
+        self.policies
+            .iter()
+            .map(|policy| &**policy)
+            .filter(move |policy| self.matched_before(policy) || policy.matches(self.name, after))
+    }
+
+    fn matched_before(&self, policy: &LabelPolicy) -> bool {
+        self.before.is_some_and(|before| policy.matches(self.name, before))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+    use crate::labels::samples::policy;
+
+    fn policies(action: &str) -> Vec<Arc<LabelPolicy>> {
+        let spec = json!({
+            "match": {"selector": {"matchLabels": {"team": "a"}}},
+            "labels": [{"key": "x.io/level", "value": "mid", "alsoAllow": ["high"]}],
+            "forbiddenLabels": ["x.io/*"],
+            "exempt": {"groups": ["admins"]},
+            "action": action,
+        });
+        let chained = json!({"match": {"selector": {"matchLabels": {"x.io/level": "mid", "chain": ""}}}, "labels": [{"key": "second", "value": "2"}]});
+        vec![policy("p", &spec), policy("q", &chained)]
+    }
+
+    /// Both webhooks in turn: the labels that are stored and the warnings, or the refusal.
+    fn admit(action: &str, group: &str, before: Value, after: &Value) -> Result<(Value, Vec<String>), String> {
+        let (policies, user) = (policies(action), User { groups: vec![group.into()], ..User::default() });
+        let before: Option<Labels> = from_value(before).unwrap();
+        let mut object = json!({"metadata": {"labels": after}});
+        let mut warnings = Vec::new();
+        for webhook in [|write: &Write| write.mutate(), |write: &Write| write.validate()] {
+            let after: Option<Labels> = from_value(object["metadata"]["labels"].clone()).unwrap();
+            let verdict = webhook(&Write {
+                policies: &policies,
+                user: &user,
+                name: "n",
+                before: before.as_ref(),
+                after: after.as_ref(),
+            });
+            warnings.extend(verdict.warnings);
+            match verdict.decision {
+                Decision::Allow(patch) => json_patch::patch(
+                    &mut object,
+                    &serde_json::from_slice::<json_patch::Patch>(&patch.into_json()).unwrap(),
+                )
+                .unwrap(),
+                Decision::Deny(message) => return Err(message),
+                Decision::GiveUp => panic!("namespace webhooks fail closed"),
+            }
+        }
+        Ok((object["metadata"]["labels"].take(), warnings))
+    }
+
+    #[test]
+    fn a_missing_label_is_added_and_can_bring_in_another_policy() {
+        let stored = admit("Enforce", "", json!(null), &json!({"team": "a", "chain": ""})).unwrap();
+        assert_eq!(stored, (json!({"team": "a", "chain": "", "x.io/level": "mid", "second": "2"}), vec![]));
+    }
+
+    #[test]
+    fn a_removed_label_comes_back_with_its_old_value_and_a_warning() {
+        let before = json!({"team": "a", "x.io/level": "high"});
+        let (labels, warnings) = admit("Enforce", "", before.clone(), &json!({"team": "a"})).unwrap();
+        assert_eq!(labels, before);
+        assert_eq!(warnings, [r#"NamespaceLabelPolicy p requires label x.io/level, so it was put back as "high""#]);
+    }
+
+    #[test]
+    fn one_message_names_every_offence() {
+        let refusal =
+            admit("Enforce", "", json!({"team": "a", "x.io/old": "1"}), &json!({"team": "a", "x.io/level": "low"}));
+        let expected = r#"NamespaceLabelPolicy p: label x.io/level must be "mid" or "high", found "low"; NamespaceLabelPolicy p: label x.io/old is forbidden: expected it to stay "1", found absent"#;
+        assert_eq!(refusal.unwrap_err(), expected);
+    }
+
+    #[test]
+    fn an_old_violation_blocks_neither_other_edits_nor_repair() {
+        let before = json!({"team": "a", "x.io/level": "low"});
+        for after in
+            [json!({"team": "a", "x.io/level": "low", "note": "1"}), json!({"team": "a", "x.io/level": "high"})]
+        {
+            assert_eq!(admit("Enforce", "", before.clone(), &after).unwrap().0, after);
+        }
+    }
+
+    #[test]
+    fn only_the_exempt_step_out() {
+        let before = json!({"team": "a", "x.io/level": "mid"});
+        assert!(
+            admit("Enforce", "", before.clone(), &json!(null)).unwrap_err().contains("changing label team would take")
+        );
+        assert_eq!(admit("Enforce", "admins", before, &json!({})).unwrap(), (json!({}), vec![]));
+    }
+
+    #[test]
+    fn an_audit_only_warns() {
+        for after in [json!({"team": "a"}), json!({"team": "a", "x.io/level": "low"})] {
+            let (labels, warnings) = admit("Audit", "", json!(null), &after).unwrap();
+            assert_eq!(labels, after);
+            assert!(
+                warnings.len() == 1 && warnings[0].starts_with("audit: NamespaceLabelPolicy p: label x.io/level"),
+                "{warnings:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Namespace label policies.
+
+pub mod admission;
+pub mod audit;
+mod check;
+pub mod controller;
+pub mod rules;
+pub mod status;
+
+use kube::core::DynamicObject;
+
+use crate::api::namespace_label_policy::{Action, LabelStatus, NamespaceLabelPolicySpec};
+use crate::api::selector::{Labels, Operator};
+use crate::k8s::lookups::User;
+use crate::policy::stored::Stored;
+use crate::policy::syntax::wildcard_matches;
+
+/// The API server sets it, and no one can change it.
+pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+#[derive(Debug, PartialEq)]
+pub struct LabelPolicy {
+    pub name: String,
+    pub uid: String,
+    pub generation: i64,
+    pub spec: NamespaceLabelPolicySpec,
+    pub status: LabelStatus,
+    /// Admission refuses a policy that has any. One that was stored all the same matches nothing.
+    pub problems: Vec<String>,
+}
+
+impl LabelPolicy {
+    /// It cannot fail, because a stored object that does not fit the schema must not stop a watch.
+    pub fn new(object: DynamicObject) -> Self {
+        let Stored { metadata, spec, status, problems } = Stored::read(object, check::problems);
+        let (name, uid) = (metadata.name.unwrap_or_default(), metadata.uid.unwrap_or_default());
+        Self { name, uid, generation: metadata.generation.unwrap_or_default(), spec, status, problems }
+    }
+
+    pub fn matches(&self, name: &str, labels: &Labels) -> bool {
+        let listed = |patterns: &[String]| patterns.iter().any(|pattern| wildcard_matches(pattern, name));
+        self.problems.is_empty()
+            && self.spec.scope.as_ref().is_none_or(|scope| {
+                (scope.names.is_empty() || listed(&scope.names))
+                    && !listed(&scope.exclude_names)
+                    && scope.selector.matches(labels)
+            })
+    }
+
+    pub fn enforces(&self) -> bool {
+        self.spec.action != Some(Action::Audit)
+    }
+
+    pub fn exempts(&self, user: &User) -> bool {
+        self.spec.exempt.as_ref().is_some_and(|exempt| {
+            exempt.users.contains(&user.username) || exempt.groups.iter().any(|group| user.groups.contains(group))
+        })
+    }
+
+    /// A key that the policy also requires is not forbidden, so `forbiddenLabels` can cover the rest of its family.
+    pub fn forbids(&self, key: &str) -> bool {
+        key != NAME_LABEL
+            && self.spec.forbidden_labels.iter().any(|pattern| wildcard_matches(pattern, key))
+            && !self.spec.labels.iter().any(|label| label.key == key)
+    }
+
+    /// The plainest namespaces that it would match, to find conflicts before such a namespace exists.
+    pub fn typical_namespaces(&self) -> Vec<(String, Labels)> {
+        let scope = self.spec.scope.clone().unwrap_or_default();
+        let mut labels = scope.selector.match_labels;
+        for requirement in scope.selector.match_expressions {
+            if matches!(requirement.operator, Operator::In | Operator::Exists) {
+                labels.insert(requirement.key, requirement.values.into_iter().next().unwrap_or_default());
+            }
+        }
+        let patterns = if scope.names.is_empty() { vec!["*".into()] } else { scope.names };
+        let names = patterns.into_iter().map(|pattern| pattern.replace('*', "example").replace('?', "x"));
+        names.map(|name| (name, labels.clone())).collect()
+    }
+}
+
+#[cfg(test)]
+pub mod samples {
+    use std::sync::Arc;
+
+    use serde_json::{Value, from_value, json};
+
+    use super::LabelPolicy;
+
+    pub fn policy(name: &str, spec: &Value) -> Arc<LabelPolicy> {
+        Arc::new(LabelPolicy::new(from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap()))
+    }
+}

@@ -1,0 +1,177 @@
+//! What makes a trust policy invalid, and what its author must be allowed to do.
+
+use super::compiled::Policy;
+use super::proxy::Address;
+use crate::bundle::gather::Reference;
+
+use super::syntax::{Problems, consists_of, is_dns_subdomain};
+use crate::api::trust::{
+    ClusterTrustPolicySpec, MAX_SOURCES, Origin, Proxy, TrustBundleSource, VariableChanges, known_variables,
+};
+use crate::k8s::lookups::Permission;
+
+/// Java's form of `noProxy` must fit into one argument, which Linux caps at 128 KiB.
+const MAX_NO_PROXY: usize = 200;
+const MAX_PROXY_TEXT: usize = 1024;
+const MAX_JAVA_OPTION: usize = 64 << 10;
+
+/// Repeats the schema's rules, since an object that was written as v1alpha1 never meets v1's schema.
+pub(super) fn problems(spec: &ClusterTrustPolicySpec) -> Vec<String> {
+    let mut problems = Problems::default();
+    if let Some(name) = &spec.source_namespace {
+        problems.namespace("spec.sourceNamespace", name);
+    }
+    for (index, name) in spec.target_namespaces.iter().enumerate() {
+        problems.namespace(&format!("spec.targetNamespaces[{index}]"), name);
+    }
+    problems.selector("spec.namespaceSelector", &spec.namespace_selector);
+    problems.selector("spec.podSelector", &spec.trust.pod_selector);
+    if spec.trust.sources.len() > MAX_SOURCES {
+        problems.add("spec.sources", format_args!("has more than {MAX_SOURCES} entries"));
+    }
+    for (index, source) in spec.trust.sources.iter().enumerate() {
+        check_source(&mut problems, &format!("spec.sources[{index}]"), source.origin());
+    }
+    if let Some(variables) = &spec.trust.variables {
+        check_variables(&mut problems, variables);
+    }
+    if let Some(proxy) = &spec.trust.proxy {
+        check_proxy(&mut problems, proxy);
+    }
+    problems.0
+}
+
+fn check_source(problems: &mut Problems, path: &str, origin: Option<Origin>) {
+    let (field, object) = match origin {
+        Some(Origin::ConfigMap(object)) => ("configMap", object),
+        Some(Origin::Secret(object)) => ("secret", object),
+        Some(Origin::TrustBundle(source)) => {
+            return check_bundle(problems, &format!("{path}.clusterTrustBundle"), source);
+        }
+        Some(Origin::Inline(_)) => return,
+        None => return problems.add(path, "set exactly one of configMap, secret, clusterTrustBundle and inline"),
+    };
+    problems.require(is_dns_subdomain(&object.name), &format!("{path}.{field}.name"), &object.name, "an object's name");
+    for (index, key) in object.keys.iter().enumerate() {
+        let valid = (1..=253).contains(&key.len()) && consists_of(key, "-._");
+        problems.require(valid, &format!("{path}.{field}.keys[{index}]"), key, "a key (A-Z a-z 0-9 - _ .)");
+    }
+}
+
+fn check_bundle(problems: &mut Problems, path: &str, source: &TrustBundleSource) {
+    match (&source.name, &source.signer_name, &source.label_selector) {
+        (Some(name), None, None) => {
+            let valid = !name.is_empty() && consists_of(name, "-._:");
+            problems.require(valid, &format!("{path}.name"), name, "a ClusterTrustBundle's name");
+        }
+        (None, Some(signer), selector) => {
+            let valid =
+                signer.split_once('/').is_some_and(|(domain, name)| is_dns_subdomain(domain) && is_dns_subdomain(name));
+            problems.require(valid, &format!("{path}.signerName"), signer, "a signer's name, such as example.com/ca");
+            if let Some(selector) = selector {
+                problems.selector(&format!("{path}.labelSelector"), selector);
+            }
+        }
+        _ => problems.add(path, "set either name alone, or signerName with an optional labelSelector"),
+    }
+}
+
+fn check_variables(problems: &mut Problems, changes: &VariableChanges) {
+    let what = format!("one of {}", known_variables().collect::<Vec<_>>().join(", "));
+    for (field, names) in [("add", &changes.add), ("remove", &changes.remove)] {
+        for (index, name) in names.iter().enumerate() {
+            let known = known_variables().any(|known| known == name);
+            problems.require(known, &format!("spec.variables.{field}[{index}]"), name, &what);
+        }
+    }
+    if let Some(name) = changes.add.iter().find(|name| changes.remove.contains(name)) {
+        problems.add("spec.variables", format_args!("{name:?} is in both add and remove"));
+    }
+}
+
+fn check_proxy(problems: &mut Problems, proxy: &Proxy) {
+    if proxy.http.is_none() && proxy.https.is_none() {
+        problems.add("spec.proxy", "set http, https or both");
+    }
+    for (path, url) in [("spec.proxy.http", &proxy.http), ("spec.proxy.https", &proxy.https)] {
+        match url.as_deref().map(|url| (url.len(), Address::parse(url))) {
+            Some((_, Err(cause))) => problems.add(path, cause),
+            Some((length, _)) if length > MAX_PROXY_TEXT => problems.add(path, "is longer than 1024 characters"),
+            _ => {}
+        }
+    }
+    for (index, entry) in proxy.no_proxy.iter().enumerate() {
+        let valid = (1..=253).contains(&entry.len()) && consists_of(entry, "-._*:/[]");
+        problems.require(valid, &format!("spec.proxy.noProxy[{index}]"), entry, "one host, domain or CIDR range");
+    }
+    let java_options = || crate::policy::proxy::ProxySettings::new(proxy, &[]).java_options.concat();
+    if proxy.no_proxy.len() > MAX_NO_PROXY || java_options().len() > MAX_JAVA_OPTION {
+        problems.add("spec.proxy.noProxy", format_args!("has more than {MAX_NO_PROXY} entries, or too many ranges"));
+    }
+}
+
+/// A policy must not let its author read, or do to pods, what they could not without it. Each permission comes with
+/// the field that needs it.
+pub fn permissions(policy: &Policy, own_namespace: &str) -> Vec<(String, Permission)> {
+    let mut needed = Vec::new();
+    for (index, origin) in policy.origins() {
+        let (field, resource, namespace, name) = match policy.reference(origin, own_namespace) {
+            Some(Reference::ConfigMap { namespace, name }) => ("configMap", "configmaps", namespace, name),
+            Some(Reference::Secret { namespace, name }) => ("secret", "secrets", namespace, name),
+            _ => continue,
+        };
+        let permission = Permission { verb: "get", group: "", resource, namespace: Some(namespace), name: Some(name) };
+        needed.push((format!("spec.sources[{index}].{field}"), permission));
+    }
+    let trust = &policy.spec.trust;
+    let fields =
+        [("proxy", trust.proxy.is_some()), ("variables", trust.variables.is_some()), ("onChange", policy.rolls_out())];
+    if let Some((field, _)) = fields.into_iter().find(|(_, set)| *set) {
+        let listed = policy.spec.target_namespaces.iter().cloned().map(Some);
+        let everywhere = policy.spec.target_namespaces.is_empty().then_some(None);
+        needed.extend(listed.chain(everywhere).map(|namespace| {
+            let permission =
+                Permission { verb: "patch", group: "apps", resource: "deployments", namespace, name: None };
+            (format!("spec.{field}"), permission)
+        }));
+    }
+    needed
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::policy::compiled::samples::policy;
+
+    #[test]
+    fn each_problem_names_its_field() {
+        let cases = [
+            (json!({"sourceNamespace": "PKI"}), "spec.sourceNamespace: \"PKI\" is not"),
+            (json!({"targetNamespaces": ["team-*"]}), "spec.targetNamespaces[0]: "),
+            (
+                json!({"podSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}),
+                "spec.podSelector.matchExpressions[0].values: ",
+            ),
+            (json!({"sources": [{"inline": "", "secret": {"name": "s"}}]}), "spec.sources[0]: set exactly one"),
+            (json!({"sources": [{"secret": {"name": "other/s"}}]}), "spec.sources[0].secret.name: "),
+            (
+                json!({"sources": [{"configMap": {"name": "c", "keys": ["a/b"]}}]}),
+                "spec.sources[0].configMap.keys[0]: ",
+            ),
+            (json!({"sources": [{"clusterTrustBundle": {}}]}), "spec.sources[0].clusterTrustBundle: set either"),
+            (
+                json!({"sources": [{"clusterTrustBundle": {"signerName": "a,b"}}]}),
+                "spec.sources[0].clusterTrustBundle.signerName: ",
+            ),
+            (json!({"variables": {"add": ["LD_PRELOAD"]}}), "spec.variables.add[0]: \"LD_PRELOAD\" is not one of"),
+            (json!({"variables": {"add": ["PIP_CERT"], "remove": ["PIP_CERT"]}}), "spec.variables: "),
+            (json!({"proxy": {"http": "proxy:3128"}}), "spec.proxy.http: must start with"),
+            (json!({"proxy": {"http": "http://p", "noProxy": ["a -Dx=y"]}}), "spec.proxy.noProxy[0]: "),
+        ];
+        for (spec, expected) in cases {
+            let problems = policy("p", spec).problems;
+            assert!(problems.len() == 1 && problems[0].starts_with(expected), "{expected}: {problems:?}");
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Trust policies' status, Events and metrics.
+
+pub mod reporter;
+pub mod status;

@@ -1,0 +1,5 @@
+//! The messages that the API server and a webhook exchange. Nothing here is async or does I/O.
+
+pub mod admission;
+pub mod conversion;
+pub mod patch;

@@ -1,0 +1,108 @@
+//! Writes a JSON Patch. A patch that does not apply fails the request whatever the failure policy says, so each
+//! operation is built from what the object was seen to have.
+
+use serde::Serialize;
+
+use crate::api::selector::Labels;
+use crate::inject::view::List;
+
+const USUAL_SIZE: usize = 6 << 10;
+
+#[derive(Debug, Default)]
+pub struct Patch {
+    /// The JSON array so far, without its closing bracket.
+    json: Vec<u8>,
+}
+
+/// Where new entries go in a list.
+#[derive(Clone, Copy)]
+pub enum Position {
+    /// Counted after the removals.
+    At(usize),
+    End,
+}
+
+impl Patch {
+    pub fn is_empty(&self) -> bool {
+        self.json.is_empty()
+    }
+
+    pub fn into_json(mut self) -> Vec<u8> {
+        self.json.extend(if self.is_empty() { &b"[]"[..] } else { b"]" });
+        self.json
+    }
+
+    pub fn add<T: Serialize + ?Sized>(&mut self, path: &str, value: &T) {
+        self.begin(br#"{"op":"add","path":"#, path);
+        self.json.extend(br#","value":"#);
+        self.write(value);
+        self.json.push(b'}');
+    }
+
+    fn remove(&mut self, path: &str) {
+        self.begin(br#"{"op":"remove","path":"#, path);
+        self.json.push(b'}');
+    }
+
+    fn begin(&mut self, operation: &[u8], path: &str) {
+        if self.is_empty() {
+            self.json.reserve(USUAL_SIZE);
+        }
+        self.json.push(if self.is_empty() { b'[' } else { b',' });
+        self.json.extend(operation);
+        self.write(path);
+    }
+
+    fn write<T: Serialize + ?Sized>(&mut self, value: &T) {
+        // Our values have only string keys, and a Vec takes every write.
+        let _ = serde_json::to_writer(&mut self.json, value);
+    }
+
+    /// Removes the entries of the list at `path` that are `unwanted`, then adds `entries`.
+    pub fn edit_list<T, N: Serialize>(
+        &mut self,
+        path: &str,
+        list: &List<T>,
+        unwanted: impl Fn(&T) -> bool,
+        position: Position,
+        entries: &[N],
+    ) {
+        for (index, _) in list.iter().enumerate().rev().filter(|(_, entry)| unwanted(entry)) {
+            self.remove(&format!("{path}/{index}"));
+        }
+        match position {
+            _ if entries.is_empty() => {}
+            _ if list.is_absent() => self.add(path, entries),
+            Position::At(first) => {
+                for (index, entry) in (first..).zip(entries) {
+                    self.add(&format!("{path}/{index}"), entry);
+                }
+            }
+            Position::End => {
+                let end = [path, "/-"].concat();
+                for entry in entries {
+                    self.add(&end, entry);
+                }
+            }
+        }
+    }
+
+    /// Gives each key of the map at `path` its value, or removes it for `None`.
+    pub fn edit_map(&mut self, path: &str, map: Option<&Labels>, changes: &[(&str, Option<&str>)]) {
+        let Some(map) = map else {
+            let whole: std::collections::BTreeMap<_, _> =
+                changes.iter().filter_map(|&(key, value)| Some((key, value?))).collect();
+            if !whole.is_empty() {
+                self.add(path, &whole);
+            }
+            return;
+        };
+        for &(key, value) in changes.iter().filter(|&&(key, value)| map.get(key).map(String::as_str) != value) {
+            let path = [path, "/", &key.replace('~', "~0").replace('/', "~1")].concat();
+            match value {
+                Some(value) => self.add(&path, value),
+                None => self.remove(&path),
+            }
+        }
+    }
+}

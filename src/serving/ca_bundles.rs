@@ -1,0 +1,178 @@
+//! The caBundle fields that point at our Service: finding them, and repairing them without a fight.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+use kube::core::GroupVersionKind;
+use kube::{Api, Client};
+use serde_json::{Value, json};
+
+use super::Wanted;
+use super::keeper::SERVICE;
+use crate::k8s::request::bounded;
+
+/// An object that may hold caBundles of ours.
+pub struct Target {
+    pub kind: &'static str,
+    pub name: &'static str,
+    group: &'static str,
+}
+
+pub static TARGETS: [Target; 4] = [
+    Target { kind: "MutatingWebhookConfiguration", name: "rootgraft", group: "admissionregistration.k8s.io" },
+    Target { kind: "ValidatingWebhookConfiguration", name: "rootgraft", group: "admissionregistration.k8s.io" },
+    Target {
+        kind: "CustomResourceDefinition",
+        name: "clustertrustpolicies.rootgraft.dev",
+        group: "apiextensions.k8s.io",
+    },
+    Target { kind: "CustomResourceDefinition", name: "trustpolicies.rootgraft.dev", group: "apiextensions.k8s.io" },
+];
+
+impl std::fmt::Display for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.kind, self.name)
+    }
+}
+
+impl Target {
+    pub(super) fn api(&self, client: &Client) -> Api<DynamicObject> {
+        Api::all_with(client.clone(), &ApiResource::from_gvk(&GroupVersionKind::gvk(self.group, "v1", self.kind)))
+    }
+
+    /// The caBundles that point at our Service in that namespace. `None` when the object does not exist.
+    pub async fn read(&self, client: &Client, namespace: &str) -> Result<Option<Published>> {
+        let object = bounded(self.api(client).get_opt(self.name)).await?;
+        Ok(object.map(|object| Published::of(object, namespace)))
+    }
+
+    /// Fails with a conflict if the object has changed since it was read.
+    pub(super) async fn write(&self, client: &Client, patch: Value) -> Result<()> {
+        let params = PatchParams { field_manager: Some("rootgraft".to_owned()), ..PatchParams::default() };
+        let patch = Patch::<()>::Json(serde_json::from_value(patch)?);
+        Ok(bounded(self.api(client).patch(self.name, &params, &patch)).await.map(drop)?)
+    }
+}
+
+pub struct Published {
+    resource_version: Option<String>,
+    /// The JSON pointer of each `clientConfig`, and its decoded caBundle.
+    entries: Vec<(String, Vec<u8>)>,
+}
+
+impl Published {
+    fn of(object: DynamicObject, namespace: &str) -> Self {
+        let webhooks = object.data["webhooks"].as_array().map_or(0, Vec::len);
+        let pointers = (0..webhooks).map(|index| format!("/webhooks/{index}/clientConfig"));
+        let entries = pointers.chain(["/spec/conversion/webhook/clientConfig".to_owned()]).filter_map(|pointer| {
+            let config = object.data.pointer(&pointer)?;
+            let ours = config["service"]["name"] == SERVICE && config["service"]["namespace"] == namespace;
+            let bundle = config["caBundle"].as_str().and_then(|text| STANDARD.decode(text).ok());
+            ours.then(|| (pointer, bundle.unwrap_or_default()))
+        });
+        Self { entries: entries.collect(), resource_version: object.metadata.resource_version }
+    }
+
+    pub fn bundles(&self) -> impl Iterator<Item = &[u8]> {
+        self.entries.iter().map(|(_, bundle)| bundle.as_slice())
+    }
+
+    /// A JSON patch for the caBundles that differ, if any does.
+    pub(super) fn patch(&self, wanted: &Wanted) -> Option<Value> {
+        let mut operations = Vec::new();
+        for (pointer, bundle) in &self.entries {
+            if let Some(pem) = wanted.repair(bundle) {
+                operations
+                    .push(json!({"op": "add", "path": format!("{pointer}/caBundle"), "value": STANDARD.encode(pem)}));
+            }
+        }
+        operations.first()?;
+        operations.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": self.resource_version}));
+        Some(operations.into())
+    }
+}
+
+/// Spaces out writes of the same bundle to one target, which mean that a rival keeps undoing ours.
+#[derive(Default)]
+pub(super) struct Backoff {
+    last: Option<(Wanted, Instant)>,
+    repeats: u32,
+    wait: Duration,
+    refusal: Option<String>,
+}
+
+impl Backoff {
+    const PROMPT_REPAIRS: u32 = 5;
+    const LONGEST_WAIT: Duration = Duration::from_secs(30);
+    /// A refused write changes nothing, and rotation waits for the target, so these are retried sooner.
+    const LONGEST_WAIT_AFTER_REFUSAL: Duration = Duration::from_secs(3);
+
+    pub fn allows(&self, wanted: &Wanted, now: Instant) -> bool {
+        self.last.as_ref().is_none_or(|(last, at)| last != wanted || now >= *at + self.wait)
+    }
+
+    pub fn record(&mut self, wanted: &Wanted, refusal: Option<String>, now: Instant) {
+        let repeated =
+            self.last.as_ref().is_some_and(|(last, at)| last == wanted && now < *at + Self::LONGEST_WAIT * 2);
+        self.repeats = if repeated { self.repeats.saturating_add(1) } else { 0 };
+        self.last = Some((wanted.clone(), now));
+        let doubled = |times: u32| Duration::from_millis(250) * (1 << times.min(10));
+        self.wait = match self.repeats.checked_sub(Self::PROMPT_REPAIRS) {
+            _ if refusal.is_some() => doubled(self.repeats).min(Self::LONGEST_WAIT_AFTER_REFUSAL),
+            Some(excess) => doubled(excess).min(Self::LONGEST_WAIT),
+            None => Duration::ZERO,
+        };
+        self.refusal = refusal;
+    }
+
+    /// Why writes are being held back, if they are.
+    pub fn cause(&self) -> Option<&str> {
+        self.refusal.as_deref().or((!self.wait.is_zero()).then_some("another writer keeps changing it"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_entries_that_point_at_our_service_and_differ_are_patched() {
+        let hook = |name, namespace, bundle: &str| json!({"clientConfig": {"service": {"name": name, "namespace": namespace}, "caBundle": STANDARD.encode(bundle)}});
+        let webhooks = [
+            hook("other", "ours", ""),
+            hook("rootgraft", "theirs", ""),
+            json!({"clientConfig": {"url": "https://localhost"}}),
+            hook("rootgraft", "ours", "new"),
+            hook("rootgraft", "ours", "old"),
+        ];
+        let object = json!({"metadata": {"resourceVersion": "7"}, "webhooks": webhooks});
+        let published = Published::of(serde_json::from_value(object).unwrap(), "ours");
+        let expected = json!([
+            {"op": "add", "path": "/webhooks/4/clientConfig/caBundle", "value": "bmV3"},
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": "7"},
+        ]);
+        assert_eq!(published.patch(&Wanted::Exactly("new".into())), Some(expected));
+        assert_eq!(published.patch(&Wanted::Anything), None);
+    }
+
+    #[test]
+    fn a_rival_is_answered_less_and_less_often_but_a_new_bundle_goes_out_at_once() {
+        let (wanted, start, mut backoff) = (Wanted::Exactly("a".into()), Instant::now(), Backoff::default());
+        let mut writes = Vec::new();
+        for tenth in 0..3000 {
+            let now = start + Duration::from_millis(100) * tenth;
+            if backoff.allows(&wanted, now) {
+                backoff.record(&wanted, None, now);
+                writes.push(tenth);
+            }
+        }
+        assert_eq!(writes[..6], [0, 1, 2, 3, 4, 5]);
+        assert_eq!(writes.iter().filter(|tenth| **tenth >= 600).count(), 8, "two a minute");
+        let end = start + Duration::from_mins(5);
+        assert!(!backoff.allows(&wanted, end));
+        assert!(backoff.allows(&Wanted::Exactly("b".into()), end));
+    }
+}

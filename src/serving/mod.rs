@@ -1,0 +1,45 @@
+//! The server's own certificate, as pure functions of what is stored and of the time.
+//!
+//! One Secret (`Stored`) is the truth for all replicas. Each `Replica` looks at it and at the published caBundles (a
+//! `View`), and decides which leaf to serve, which `Step` the Secret needs next and what the caBundles should hold.
+
+mod authorities;
+pub mod ca_bundles;
+mod certificate;
+mod chain;
+mod issue;
+pub mod keeper;
+mod replica;
+mod rotation;
+mod secret;
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+pub use authorities::Bundle;
+pub use chain::{Leaf, crypto_provider, trusted_until};
+pub use replica::{Now, Replica, View, Wanted};
+pub use secret::Stored;
+
+/// Who maintains the Secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Mode {
+    /// rootgraft issues and rotates its own CA and certificate
+    SelfIssued,
+    /// Something else maintains the Secret; rootgraft serves it and publishes its ca.crt
+    External,
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub mode: Mode,
+    /// The name that the API server checks: `SERVICE.NAMESPACE.svc`.
+    pub dns_name: String,
+    pub ca_validity: Duration,
+    pub cert_validity: Duration,
+    /// How long the API server may take to act on a new caBundle.
+    pub trust_delay: Duration,
+}
