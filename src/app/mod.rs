@@ -21,7 +21,7 @@ use crate::http::{admin, tls};
 use crate::k8s::client;
 use crate::k8s::lease::Election;
 use crate::metrics::Metrics;
-use crate::serving::Settings;
+use crate::serving::ServingSettings;
 use crate::serving::keeper::Keeper;
 
 const MAX_CONNECTIONS: usize = 2048;
@@ -29,16 +29,16 @@ const MAX_ADMIN_CONNECTIONS: usize = 64;
 /// File descriptors for the admin port, the API server's connections and the runtime.
 const SPARE_FILES: usize = 256;
 
-pub struct Options {
+pub struct ServeOptions {
     pub namespace: String,
     pub listen: Address,
     pub admin_listen: Address,
-    pub certificates: Settings,
+    pub certificates: ServingSettings,
     pub shutdown_delay: Duration,
     pub policies: policies::Args,
 }
 
-pub async fn serve(options: Options) -> Result<()> {
+pub async fn serve(options: ServeOptions) -> Result<()> {
     let (namespace, listen, admin_listen) = (&options.namespace, options.listen, options.admin_listen);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let config = kube::Config::infer().await.context("found neither a kubeconfig nor a pod's ServiceAccount")?;

@@ -1,43 +1,19 @@
 //! From a policy's sources, as they were fetched, to its bundle. Only certificates get past this point.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::api::status::Root;
-use crate::api::trust::{Origin, TrustBundleSource};
-use crate::certs::{self, Bundle};
-use crate::contract::digest;
+use super::resolved::Bundle;
+use crate::api::trust::Origin;
+use crate::certs::{self, CertificateSet};
 use crate::policy::compiled::Policy;
-use crate::policy::{NAMES_IN_STATUS, names};
+use crate::policy::reference::Reference;
 
 /// Kubernetes' limit on a ConfigMap's data.
 const MAX_BUNDLE: usize = 1 << 20;
 /// A key with one of these endings is meant to hold certificates, so it may not be passed over when it holds none.
 const CERTIFICATE_ENDINGS: [&str; 6] = [".crt", ".pem", ".cer", ".der", ".p7b", ".p7c"];
-
-/// A source that lives in the cluster.
-#[derive(Clone, Debug)]
-pub enum Reference {
-    ConfigMap { namespace: String, name: String },
-    Secret { namespace: String, name: String },
-    TrustBundles(TrustBundleSource),
-}
-
-impl fmt::Display for Reference {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::ConfigMap { namespace, name } => write!(f, "ConfigMap {namespace}/{name}"),
-            Self::Secret { namespace, name } => write!(f, "Secret {namespace}/{name}"),
-            Self::TrustBundles(TrustBundleSource { name: Some(name), .. }) => write!(f, "ClusterTrustBundle {name}"),
-            Self::TrustBundles(source) => {
-                write!(f, "ClusterTrustBundle of signer {}", source.signer_name.as_deref().unwrap_or_default())
-            }
-        }
-    }
-}
 
 /// Not `Debug`: it may hold private keys.
 pub enum Fetched {
@@ -58,49 +34,17 @@ pub enum Reason {
 }
 
 #[derive(Debug)]
-pub struct Failure {
+pub struct SourceFailure {
     pub reason: Reason,
     pub message: String,
     pub inline: bool,
 }
 
-/// A bundle as it is published and reported.
-#[derive(Debug)]
-pub struct Published {
-    pub data: Arc<BTreeMap<String, String>>,
-    pub digest: String,
-    pub certificates: usize,
-    /// Those that expire first.
-    pub roots: Vec<Root>,
-}
-
-impl Published {
-    pub fn new(bundle: &Bundle) -> Self {
-        let pem = bundle.to_pem();
-        let mut by_expiry: Vec<_> = bundle.iter().collect();
-        by_expiry.sort_by_cached_key(|certificate| certificate.not_after());
-        let roots = by_expiry.into_iter().take(NAMES_IN_STATUS).map(|certificate| Root {
-            subject: crate::text::shortened(certificate.subject(), 256),
-            // 9999-12-31, which means "never", is a day past what a Timestamp holds.
-            not_after: crate::api::status::whole_seconds(
-                Timestamp::from_second(certificate.not_after()).unwrap_or(Timestamp::MAX),
-            ),
-            fingerprint: certificate.fingerprint(),
-        });
-        Self {
-            digest: digest(pem.as_bytes()),
-            data: Arc::new([(names::BUNDLE_KEY.into(), pem)].into()),
-            certificates: bundle.len(),
-            roots: roots.collect(),
-        }
-    }
-}
-
 /// Takes a policy's sources one at a time, so that no more than one is in memory.
 struct Gathering {
-    bundle: Bundle,
+    bundle: CertificateSet,
     warnings: Vec<String>,
-    failures: Vec<Failure>,
+    failures: Vec<SourceFailure>,
     now: Timestamp,
     /// Whether messages about the current source leave out its keys' names and its certificates' subjects.
     discreet: bool,
@@ -117,26 +61,11 @@ pub enum Audience {
 
 pub struct Gathered {
     /// The failures are never empty.
-    pub bundle: Result<Published, Vec<Failure>>,
+    pub bundle: Result<Bundle, Vec<SourceFailure>>,
     pub warnings: Vec<String>,
 }
 
 impl Policy {
-    pub fn origins(&self) -> impl Iterator<Item = (usize, Origin<'_>)> {
-        self.spec.trust.sources.iter().enumerate().filter_map(|(index, source)| Some((index, source.origin()?)))
-    }
-
-    /// What to fetch for a source. `None` for an inline one.
-    pub fn reference(&self, origin: Origin, own_namespace: &str) -> Option<Reference> {
-        let namespace = self.spec.source_namespace.as_deref().unwrap_or(own_namespace).into();
-        match origin {
-            Origin::ConfigMap(source) => Some(Reference::ConfigMap { namespace, name: source.name.clone() }),
-            Origin::Secret(source) => Some(Reference::Secret { namespace, name: source.name.clone() }),
-            Origin::TrustBundle(source) => Some(Reference::TrustBundles(source.clone())),
-            Origin::Inline(_) => None,
-        }
-    }
-
     pub async fn gather<F: Future<Output = Fetched>>(
         &self,
         own_namespace: &str,
@@ -144,15 +73,20 @@ impl Policy {
         audience: Audience,
         fetch: impl Fn(Reference) -> F,
     ) -> Gathered {
-        let mut gathering =
-            Gathering { bundle: Bundle::default(), warnings: Vec::new(), failures: Vec::new(), now, discreet: false };
+        let mut gathering = Gathering {
+            bundle: CertificateSet::default(),
+            warnings: Vec::new(),
+            failures: Vec::new(),
+            now,
+            discreet: false,
+        };
         for (index, origin) in self.origins() {
             gathering.discreet = audience == Audience::Caller && matches!(origin, Origin::Secret(_));
             if let Some(reference) = self.reference(origin, own_namespace) {
                 gathering.add(&reference.to_string(), origin, fetch(reference).await);
             } else if let Origin::Inline(text) = origin {
                 let read = gathering.read(&format!("spec.sources[{index}].inline"), text.as_bytes());
-                gathering.failures.extend(read.err().map(|message| Failure {
+                gathering.failures.extend(read.err().map(|message| SourceFailure {
                     reason: Reason::SourceInvalid,
                     message,
                     inline: true,
@@ -177,7 +111,7 @@ impl Gathering {
             if origin.is_optional() && reason != Reason::SourceUnreadable {
                 self.warnings.push(format!("{message}; it is optional and was left out"));
             } else {
-                self.failures.push(Failure { reason, message, inline: false });
+                self.failures.push(SourceFailure { reason, message, inline: false });
             }
         }
     }
@@ -215,14 +149,14 @@ impl Gathering {
     }
 
     fn finish(mut self) -> Gathered {
-        let published = Published::new(&self.bundle);
+        let published = Bundle::new(&self.bundle);
         let size: usize = published.data.values().map(String::len).sum();
         if size > MAX_BUNDLE {
             let message = format!(
                 "the bundle of {} certificates takes {size} bytes, and a ConfigMap holds {MAX_BUNDLE}; split the policy",
                 published.certificates
             );
-            self.failures.push(Failure { reason: Reason::BundleTooLarge, message, inline: false });
+            self.failures.push(SourceFailure { reason: Reason::BundleTooLarge, message, inline: false });
         }
         let bundle = if self.failures.is_empty() { Ok(published) } else { Err(self.failures) };
         Gathered { bundle, warnings: self.warnings }

@@ -9,16 +9,19 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use super::gather::{Audience, Gathered, Published, Reason, Reference};
-use super::sources::Kind;
+use super::gather::{Audience, Gathered, Reason};
+use super::resolved::Bundle;
+use super::sources::SourceKind;
 use crate::certs;
 use crate::contract::digest;
 use crate::k8s::caches::Caches;
 use crate::k8s::lookups::Cluster;
 use crate::k8s::request::CONCURRENCY;
 use crate::k8s::snapshot::Snapshot;
-use crate::policy::compiled::{Policy, PolicyId};
+use crate::policy::compiled::Policy;
+use crate::policy::id::PolicyId;
 use crate::policy::names;
+use crate::policy::reference::Reference;
 use crate::report::status::Reading;
 
 /// Certificates expire without any change to their source.
@@ -26,14 +29,14 @@ const REREAD: Duration = Duration::from_mins(10);
 const RETRY: Duration = Duration::from_secs(3);
 
 /// A namespace and name. `None` stands for every ClusterTrustBundle, since selectors pick those.
-type Watched = (Kind, Option<(String, String)>);
+type Watched = (SourceKind, Option<(String, String)>);
 
 /// Which policies' sources have changed.
 #[derive(Default)]
 pub struct Changes {
     readers: Mutex<HashMap<Watched, Vec<PolicyId>>>,
     affected: Mutex<HashSet<PolicyId>>,
-    kinds_in_use: watch::Sender<HashSet<Kind>>,
+    kinds_in_use: watch::Sender<HashSet<SourceKind>>,
     notify: Notify,
 }
 
@@ -41,18 +44,18 @@ impl Changes {
     /// Runs for ever. A kind is watched from when the first policy uses it.
     pub async fn follow(&self, caches: &Caches) {
         let installation = &caches.installation;
-        let follow = async |kind: Kind| {
+        let follow = async |kind: SourceKind| {
             let _ = self.kinds_in_use.subscribe().wait_for(|kinds| kinds.contains(&kind)).await;
-            let namespace =
-                (kind == Kind::Secret && !installation.reads_all_secrets).then_some(installation.namespace.as_str());
+            let namespace = (kind == SourceKind::Secret && !installation.reads_all_secrets)
+                .then_some(installation.namespace.as_str());
             kind.follow(&caches.client, namespace, &caches.metrics, |object| self.note(kind, object)).await;
         };
-        tokio::join!(follow(Kind::ConfigMap), follow(Kind::Secret), follow(Kind::TrustBundle));
+        tokio::join!(follow(SourceKind::ConfigMap), follow(SourceKind::Secret), follow(SourceKind::TrustBundle));
     }
 
-    fn note(&self, kind: Kind, object: Option<(String, String)>) {
+    fn note(&self, kind: SourceKind, object: Option<(String, String)>) {
         let readers = self.readers.lock();
-        let affected: Vec<_> = match object.filter(|_| kind != Kind::TrustBundle) {
+        let affected: Vec<_> = match object.filter(|_| kind != SourceKind::TrustBundle) {
             Some(object) => readers.get(&(kind, Some(object))).cloned().unwrap_or_default(),
             None => {
                 readers.iter().filter(|((of, _), _)| *of == kind).flat_map(|(_, policies)| policies.clone()).collect()
@@ -73,9 +76,9 @@ impl Changes {
         for policy in &snapshot.trust {
             for reference in policy.origins().filter_map(|(_, origin)| policy.reference(origin, own_namespace)) {
                 let watched = match reference {
-                    Reference::ConfigMap { namespace, name } => (Kind::ConfigMap, Some((namespace, name))),
-                    Reference::Secret { namespace, name } => (Kind::Secret, Some((namespace, name))),
-                    Reference::TrustBundles(_) => (Kind::TrustBundle, None),
+                    Reference::ConfigMap { namespace, name } => (SourceKind::ConfigMap, Some((namespace, name))),
+                    Reference::Secret { namespace, name } => (SourceKind::Secret, Some((namespace, name))),
+                    Reference::TrustBundles(_) => (SourceKind::TrustBundle, None),
                 };
                 readers.entry(watched).or_default().push(policy.id.clone());
             }
@@ -96,7 +99,7 @@ struct Entry {
 pub struct Readings {
     entries: HashMap<PolicyId, Entry>,
     /// Each policy's last good bundle.
-    pub bundles: HashMap<PolicyId, Arc<Published>>,
+    pub bundles: HashMap<PolicyId, Arc<Bundle>>,
 }
 
 impl Readings {
@@ -141,7 +144,7 @@ impl Readings {
             Err(failures) => (last_published(caches, policy), failures),
         };
         if let Some(bundle) = bundle {
-            self.bundles.insert(policy.id.clone(), Arc::new(Published { data: caches.shared(bundle.data), ..bundle }));
+            self.bundles.insert(policy.id.clone(), Arc::new(Bundle { data: caches.shared(bundle.data), ..bundle }));
         }
         let unreadable = failures.iter().any(|failure| failure.reason == Reason::SourceUnreadable);
         if unreadable {
@@ -159,11 +162,12 @@ impl Readings {
 }
 
 /// The last good bundle after a change of leader: any published copy with the digest that the status has.
-fn last_published(caches: &Caches, policy: &Policy) -> Option<Published> {
+fn last_published(caches: &Caches, policy: &Policy) -> Option<Bundle> {
     let wanted = policy.status.bundle_digest.as_ref()?;
     let published = caches.published.read();
     let mut copies = published.values().filter_map(|named| named.get(&policy.config_map)?.get(names::BUNDLE_KEY));
     let pem = copies.find(|pem| digest(pem.as_bytes()) == *wanted)?;
-    let bundle = if pem.is_empty() { certs::Bundle::default() } else { certs::read(pem.as_bytes()).ok()?.bundle };
-    Some(Published::new(&bundle))
+    let bundle =
+        if pem.is_empty() { certs::CertificateSet::default() } else { certs::read(pem.as_bytes()).ok()?.bundle };
+    Some(Bundle::new(&bundle))
 }

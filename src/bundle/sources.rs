@@ -9,12 +9,13 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, WatchE
 use kube::{Api, Client, ResourceExt};
 use tracing::warn;
 
-use super::gather::{Fetched, Reference};
+use super::gather::Fetched;
 use crate::api::trust::TrustBundleSource;
 use crate::k8s::mirror::WATCH_SECONDS;
 use crate::k8s::request::{Failure, bounded};
 use crate::metrics::Metrics;
 use crate::policy::Installation;
+use crate::policy::reference::Reference;
 
 /// The newest first.
 const TRUST_BUNDLE_VERSIONS: [&str; 3] = ["v1", "v1beta1", "v1alpha1"];
@@ -51,7 +52,7 @@ async fn fetch_trust_bundles(client: &Client, source: &TrustBundleSource) -> Fet
     let field = source.name.as_ref().map(|name| format!("metadata.name={name}"));
     let field =
         field.unwrap_or_else(|| format!("spec.signerName={}", source.signer_name.as_deref().unwrap_or_default()));
-    for api in Kind::TrustBundle.apis(client, None) {
+    for api in SourceKind::TrustBundle.apis(client, None) {
         let bundles = match bounded(api.list(&ListParams::default().fields(&field))).await {
             Ok(bundles) => bundles.into_iter(),
             Err(Failure { code: Some(404), .. }) => continue,
@@ -70,13 +71,13 @@ async fn fetch_trust_bundles(client: &Client, source: &TrustBundleSource) -> Fet
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
+pub enum SourceKind {
     ConfigMap,
     Secret,
     TrustBundle,
 }
 
-impl Kind {
+impl SourceKind {
     /// Each place where the kind may be served.
     fn apis(self, client: &Client, namespace: Option<&str>) -> Vec<Api<DynamicObject>> {
         let resources = match self {

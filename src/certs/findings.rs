@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::asn1::{OID, Reader, SEQUENCE, context};
-use super::{Bundle, Certificate, ReadError};
+use super::{Certificate, CertificateSet, ReadError};
 
 const SERVER_AUTH: &[u8] = b"\x2b\x06\x01\x05\x05\x07\x03\x01";
 const ANY_PURPOSE: &[u8] = b"\x55\x1d\x25\x00";
 
 #[derive(Default)]
 pub struct Findings {
-    pub bundle: Bundle,
+    pub bundle: CertificateSet,
     /// How often each kind of thing was left out. The most telling kind sorts first.
     pub left_out: BTreeMap<ReadError, usize>,
 }

@@ -4,7 +4,6 @@
 //! GnuTLS and Java each drop a whole store over one entry that they cannot parse.
 
 mod asn1;
-mod bundle;
 mod certificate;
 mod error;
 mod findings;
@@ -13,10 +12,10 @@ mod name;
 mod pem;
 mod pkcs;
 mod read;
+mod set;
 mod sst;
 mod text;
 
-pub use bundle::Bundle;
 pub use certificate::Certificate;
 #[cfg(feature = "server")]
 pub use certificate::date;
@@ -26,4 +25,5 @@ pub use read::Reading;
 #[cfg(any(feature = "server", test, fuzzing))]
 pub use read::read;
 pub use read::{MAX_BYTES, read_store};
+pub use set::CertificateSet;
 pub use text::printable;

@@ -2,7 +2,7 @@
 
 use super::asn1::{BIT_STRING, INTEGER, OCTET_STRING, OID, Reader, SEQUENCE, context};
 use super::findings::Findings;
-use super::{Bundle, Certificate, ReadError, jks, pem, pkcs, sst, text};
+use super::{Certificate, CertificateSet, ReadError, jks, pem, pkcs, sst, text};
 
 /// Four times what a ConfigMap or a Secret can hold, and 18 times Debian's bundle.
 pub const MAX_BYTES: usize = 4 << 20;
@@ -12,7 +12,7 @@ pub const MAX_NESTING: usize = 4;
 
 #[derive(Debug, Default)]
 pub struct Reading {
-    pub bundle: Bundle,
+    pub bundle: CertificateSet,
     /// What was left out. Like an error's message, each reads well after the file's name.
     pub warnings: Vec<String>,
 }
@@ -32,13 +32,13 @@ pub fn read(bytes: &[u8]) -> Result<Reading, ReadError> {
 
 /// Reads a file that a program uses as its store, where being empty or distrusting something is no fault.
 /// Returns what could be read, and the worst damage.
-pub fn read_store(bytes: &[u8]) -> (Bundle, Option<ReadError>) {
+pub fn read_store(bytes: &[u8]) -> (CertificateSet, Option<ReadError>) {
     use ReadError::{CommentedOut, Distrusted, Empty, OtherPurpose, PrivateKey, RevocationList};
     let is_damage =
         |cause: &_| !matches!(cause, CommentedOut | Distrusted | Empty | OtherPurpose | PrivateKey | RevocationList);
     match scan(bytes) {
         Ok(findings) => (findings.bundle, findings.left_out.into_keys().find(is_damage)),
-        Err(error) => (Bundle::default(), Some(error)),
+        Err(error) => (CertificateSet::default(), Some(error)),
     }
 }
 

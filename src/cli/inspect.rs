@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::certs::{self, Bundle, Certificate, MAX_BYTES, printable};
+use crate::certs::{self, Certificate, CertificateSet, MAX_BYTES, printable};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,7 +38,7 @@ struct FileReport {
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
     #[serde(skip)]
-    bundle: Bundle,
+    bundle: CertificateSet,
 }
 
 #[derive(Serialize)]
@@ -52,7 +52,7 @@ struct CertificateReport {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut reports: Vec<_> = args.files.iter().flat_map(|path| files_at(path)).map(|path| read(&path)).collect();
-    let mut all = Bundle::default();
+    let mut all = CertificateSet::default();
     for report in &reports {
         all.merge(report.bundle.clone());
     }
@@ -105,7 +105,7 @@ fn content(path: &Path) -> io::Result<Vec<u8>> {
     Ok(content)
 }
 
-fn describe(certificate: &Certificate, all: &Bundle, now: i64) -> CertificateReport {
+fn describe(certificate: &Certificate, all: &CertificateSet, now: i64) -> CertificateReport {
     let mut warnings = certificate.warnings(now);
     if !all.contains(certificate) {
         warnings.push("another of these files distrusts it, so it stays out of the bundle".into());

@@ -13,7 +13,7 @@ use tracing_subscriber::prelude::*;
 use crate::app::{self, policies};
 use crate::http::address::Address;
 use crate::serving::keeper::dns_name;
-use crate::serving::{Mode, Settings};
+use crate::serving::{Mode, ServingSettings};
 
 const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 /// More would only cost memory on a large node.
@@ -72,8 +72,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     start_logging(args.log_format, args.log_level);
     let own = || namespace(std::fs::read_to_string(POD_NAMESPACE).ok()?.trim()).ok();
     let namespace = args.namespace.or_else(own).unwrap_or_else(|| "rootgraft-system".to_owned());
-    let options = app::Options {
-        certificates: Settings {
+    let options = app::ServeOptions {
+        certificates: ServingSettings {
             mode: args.certificates,
             dns_name: dns_name(&namespace),
             ca_validity: args.ca_validity,

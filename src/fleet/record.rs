@@ -7,8 +7,9 @@ use super::census::PodRecord;
 use crate::contract::Report;
 use crate::inject::injected::{self, Injected};
 use crate::inject::skip;
-use crate::inject::view::{List, Metadata, Pod, Spec};
+use crate::inject::view::{Metadata, Pod, Spec};
 use crate::policy::names;
+use crate::review::list::List;
 
 pub type StoredPod = Object<Spec, Status>;
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::api::selector::{Labels, Selector};
 use crate::api::status::{Restart, whole_seconds};
-use crate::policy::compiled::PolicyId;
+use crate::policy::id::PolicyId;
 
 /// On a restarted workload's pod template.
 pub const REVISION_ANNOTATION: &str = "rootgraft.dev/revision";

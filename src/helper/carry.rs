@@ -9,8 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::image::Image;
-use super::layout::OWN_FOLDERS;
-use super::tree::{Access, Content, Node, Tree};
+use super::tree::{Access, Content, Node, OWN_FOLDERS, Tree};
 use crate::contract::SYSTEM_MOUNTS;
 
 const MAX_DEPTH: usize = 16;

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 
 use super::image::Image;
 use super::tree::{Content, Tree};
-use crate::certs::{self, Bundle, Certificate};
+use crate::certs::{self, Certificate, CertificateSet};
 use crate::contract::digest;
 
 /// The folders of the store that some family gives to OpenSSL. Any other folder with such names is the app's own.
 pub const FOLDERS: [&str; 4] = ["", "pem", "pem/directory-hash", "openssl"];
 
 /// What each of the image's hash names leads to. Keeping those spares writing a file for each root.
-pub struct HashNames(BTreeMap<PathBuf, Option<Bundle>>);
+pub struct HashNames(BTreeMap<PathBuf, Option<CertificateSet>>);
 
 impl HashNames {
     pub fn survey(image: &Image, tree: &Tree) -> Self {
@@ -22,8 +22,8 @@ impl HashNames {
     }
 
     /// The roots that OpenSSL found in the image by their hash, and the certificates that it rejected.
-    pub fn roots(&self) -> Bundle {
-        let mut roots = Bundle::default();
+    pub fn roots(&self) -> CertificateSet {
+        let mut roots = CertificateSet::default();
         self.0.values().flatten().for_each(|bundle| roots.merge(bundle.clone()));
         roots
     }
@@ -38,7 +38,7 @@ impl HashNames {
     }
 
     /// Gives each root a name at the top of the store and in each of `folders`.
-    pub fn complete(&self, tree: &mut Tree, roots: &Bundle, folders: &[&str]) {
+    pub fn complete(&self, tree: &mut Tree, roots: &CertificateSet, folders: &[&str]) {
         for root in roots.iter() {
             let hash = root.subject_hash();
             let top = self.name(tree, "", hash, root);

@@ -10,7 +10,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Component, Path, PathBuf};
 
-use crate::certs::{self, Bundle, MAX_BYTES};
+use crate::certs::{self, CertificateSet, MAX_BYTES};
 
 /// As in Linux.
 const MAX_LINKS: usize = 40;
@@ -154,7 +154,7 @@ impl Image {
     }
 
     /// Whatever can be read of a store that the image need not have.
-    pub fn read_store(&self, path: &Path) -> Bundle {
+    pub fn read_store(&self, path: &Path) -> CertificateSet {
         let (bundle, damage) = certs::read_store(&self.read_optional(path).unwrap_or_default());
         self.warn_of(path, damage);
         bundle

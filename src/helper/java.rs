@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::arguments::Merge;
 use super::image::Image;
-use crate::certs::{self, Bundle, jks};
+use crate::certs::{self, CertificateSet, jks};
 
 pub const SUSE_TRUSTSTORE: &str = "/var/lib/ca-certificates/java-cacerts";
 const SYSTEM_TRUSTSTORES: [&str; 4] = [
@@ -37,7 +37,7 @@ pub struct Truststore {
     pub replaced: Vec<PathBuf>,
 }
 
-pub fn truststore(image: &Image, options: &Merge, roots: &Bundle, password: &str) -> Truststore {
+pub fn truststore(image: &Image, options: &Merge, roots: &CertificateSet, password: &str) -> Truststore {
     let replaced = image.distinct(SYSTEM_TRUSTSTORES.map(PathBuf::from).into_iter().chain(jdk_truststores(image)));
     let mut all = roots.clone();
     let mut aliases = Vec::new();

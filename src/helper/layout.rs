@@ -12,8 +12,6 @@ use super::tree::{Content, Tree};
 use crate::certs::{self, Certificate};
 use crate::contract::ANCHORS;
 
-pub const OWN_FOLDERS: [&str; 3] = ["java", "pem", "openssl"];
-
 const BUNDLE: &str = "bundle.pem";
 const TRUSTSTORE: &str = "java/cacerts";
 const JAVA_OPTIONS: &str = "java.options";
@@ -41,7 +39,7 @@ pub fn store(
     // The real file is the one that the image's update tool rewrites, so that every other name follows it.
     let families = [(RED_HAT_BUNDLE, RED_HAT_NAME), (SUSE_BUNDLE, SUSE_NAME)];
     let bundle = families.into_iter().find(|(path, _)| image.is_file(path)).map_or(BUNDLE, |(_, name)| name);
-    let mut store = Store { image, tree, covered, bundle };
+    let mut store = StoreTree { image, tree, covered, bundle };
 
     let mut hashed = vec!["pem"];
     if store.tree.is_folder(DIRECTORY_HASH) {
@@ -65,7 +63,7 @@ pub fn store(
     store.tree
 }
 
-struct Store<'a> {
+struct StoreTree<'a> {
     image: &'a Image,
     tree: Tree,
     covered: Vec<PathBuf>,
@@ -73,7 +71,7 @@ struct Store<'a> {
     bundle: &'static str,
 }
 
-impl Store<'_> {
+impl StoreTree<'_> {
     /// Moves the image's files out of the way of names that our variables depend on.
     fn set_aside(&mut self, roots: &Roots, names: [&str; 2]) {
         for name in names {

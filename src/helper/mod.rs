@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, io};
 
-use crate::certs::{self, Bundle};
+use crate::certs::{self, CertificateSet};
 use crate::contract::{self, Report};
 use arguments::{Command, Merge};
 use hash_names::HashNames;
@@ -84,9 +84,9 @@ fn merge(image: &Image, options: &Merge) -> Result<Report, Error> {
 }
 
 /// The policies' roots, and the digest of each policy's file.
-fn read_policies(image: &Image) -> Result<(Bundle, BTreeMap<String, String>), Error> {
+fn read_policies(image: &Image) -> Result<(CertificateSet, BTreeMap<String, String>), Error> {
     let folder = Path::new(contract::ROOTS_DIR);
-    let mut roots = Bundle::default();
+    let mut roots = CertificateSet::default();
     let mut digests = BTreeMap::new();
     for name in image.list(folder).map_err(cannot("read", folder))? {
         // The kubelet keeps the real files under `..data` and a dated folder, and links to them by name.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::arguments::Merge;
 use super::hash_names::HashNames;
 use super::image::Image;
-use crate::certs::{self, Bundle, Certificate};
+use crate::certs::{self, Certificate, CertificateSet};
 use crate::contract::BUNDLE_VARIABLES;
 
 pub const RED_HAT_BUNDLE: &str = "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem";
@@ -36,16 +36,16 @@ const PYTHON_BUNDLES: [&str; 2] = ["certifi/cacert.pem", "grpc/_cython/_credenti
 const PYTHON_SHIPPED_MARK: &str = "# SHA256 Fingerprint:";
 
 pub struct Roots {
-    pub bundle: Bundle,
+    pub bundle: CertificateSet,
     /// The part of `bundle` that the image's update tool would not find by itself, less the public roots.
-    pub anchors: Bundle,
+    pub anchors: CertificateSet,
     /// Whether the built-in public roots were added.
     pub public: bool,
     /// The files that were the image's system bundle.
     pub replaced: Vec<PathBuf>,
 }
 
-pub fn gather(image: &Image, options: &Merge, policies: Bundle, hash_names: &HashNames) -> Roots {
+pub fn gather(image: &Image, options: &Merge, policies: CertificateSet, hash_names: &HashNames) -> Roots {
     let mut replaced = image.distinct(SYSTEM_BUNDLES);
     if replaced.is_empty() {
         replaced = image.distinct([NIX_BUNDLE]);
@@ -66,7 +66,7 @@ pub fn gather(image: &Image, options: &Merge, policies: Bundle, hash_names: &Has
 
     let mut anchors = policies;
     system.distrusted().for_each(|certificate| anchors.distrust(certificate.clone()));
-    let mut bundle = Bundle::default();
+    let mut bundle = CertificateSet::default();
     let mut wants_public = false;
     if !options.drop_image_certificates {
         let named = |names: &[&str]| named_files(image, names, &replaced);
@@ -89,15 +89,15 @@ fn public_roots() -> impl Iterator<Item = Certificate> {
 }
 
 /// Go trusts every file in the folder, so an image built for it may have no bundle at all.
-fn loose_files(image: &Image) -> Bundle {
+fn loose_files(image: &Image) -> CertificateSet {
     let files = image.expand(Path::new("/etc/ssl/certs"), "*").into_iter().filter_map(|path| image.read(&path).ok());
     let found: Vec<_> = files.map(|content| certs::read_store(&content).0).collect();
-    found.iter().flat_map(Bundle::iter).filter(|certificate| certificate.is_ca()).cloned().collect()
+    found.iter().flat_map(CertificateSet::iter).filter(|certificate| certificate.is_ca()).cloned().collect()
 }
 
 /// Our variables mask the image's, so what those named has to be in our bundle.
-fn named_files(image: &Image, variables: &[&str], already_read: &[PathBuf]) -> Bundle {
-    let mut roots = Bundle::default();
+fn named_files(image: &Image, variables: &[&str], already_read: &[PathBuf]) -> CertificateSet {
+    let mut roots = CertificateSet::default();
     let mut paths = Vec::new();
     for (name, path) in variables.iter().filter_map(|name| Some((name, Path::new(image.variable(name)?)))) {
         if image.is_file(path) {
@@ -113,14 +113,14 @@ fn named_files(image: &Image, variables: &[&str], already_read: &[PathBuf]) -> B
 
 /// Our variables also mask the bundles that Python packages bring, and images append their own roots to those.
 /// The shipped roots go stale, so they count only where the system's store cannot stand in for them.
-fn python_roots(image: &Image, system: &Bundle) -> Bundle {
+fn python_roots(image: &Image, system: &CertificateSet) -> CertificateSet {
     let on_path = image.folders_in("PATH").filter_map(|folder| Some(folder.parent()?.to_owned()));
     let prefixes = image.distinct(on_path.chain(image.folders_in("VIRTUAL_ENV")).chain(["/usr/local".into()]));
     let versions = prefixes.iter().flat_map(|prefix| image.expand(prefix, "lib/python3*"));
     let packages = versions.flat_map(|version| ["site-packages", "dist-packages"].map(|name| version.join(name)));
     let folders = packages.chain(image.folders_in("PYTHONPATH"));
 
-    let mut roots = Bundle::default();
+    let mut roots = CertificateSet::default();
     for path in image.distinct(folders.flat_map(|folder| PYTHON_BUNDLES.map(|file| folder.join(file)))) {
         let content = image.read_optional(&path).unwrap_or_default();
         let text = String::from_utf8_lossy(&content);
@@ -142,9 +142,9 @@ fn distrusted(image: &Image) -> Vec<Certificate> {
 }
 
 /// The public roots that Debian's or Alpine's administrator turned off.
-fn deselected(image: &Image) -> Bundle {
+fn deselected(image: &Image) -> CertificateSet {
     let choices = image.read_optional(Path::new("/etc/ca-certificates.conf")).unwrap_or_default();
-    let mut roots = Bundle::default();
+    let mut roots = CertificateSet::default();
     for name in String::from_utf8_lossy(&choices).lines().filter_map(|line| line.strip_prefix('!')) {
         roots.merge(image.read_store(&Path::new("/usr/share/ca-certificates").join(name)));
     }

@@ -12,6 +12,8 @@ pub struct Access {
     pub group: u32,
 }
 
+pub const OWN_FOLDERS: [&str; 3] = ["java", "pem", "openssl"];
+
 pub enum Content {
     /// One of ours, if it has no `Access`.
     Folder(Option<Access>),

@@ -25,8 +25,10 @@ const PACE: Duration = Duration::from_millis(500);
 
 // Memory belongs to the process, so the budgets do too.
 static MEDIUM_BODIES: Budget = Budget::new(16 * MIB);
-static ADMISSION: Kind = Kind { max: 8 * MIB, time: Duration::from_secs(10), large_bodies: Budget::new(32 * MIB) };
-static CONVERSION: Kind = Kind { max: 128 * MIB, time: Duration::from_secs(30), large_bodies: Budget::new(128 * MIB) };
+static ADMISSION: BodyLimits =
+    BodyLimits { max: 8 * MIB, time: Duration::from_secs(10), large_bodies: Budget::new(32 * MIB) };
+static CONVERSION: BodyLimits =
+    BodyLimits { max: 128 * MIB, time: Duration::from_secs(30), large_bodies: Budget::new(128 * MIB) };
 
 /// An AdmissionReview's bytes. They hold their share of the budget until the last clone is dropped.
 pub struct AdmissionBody(pub Bytes);
@@ -94,13 +96,13 @@ impl IntoResponse for Refusal {
     }
 }
 
-struct Kind {
+struct BodyLimits {
     max: usize,
     time: Duration,
     large_bodies: Budget,
 }
 
-impl Kind {
+impl BodyLimits {
     async fn read(&'static self, body: Body) -> Result<Bytes, Refusal> {
         let bytes = timeout(self.time, self.receive(body)).await.map_err(|_| Refusal::TooSlow)??;
         let too_deep = if bytes.len() <= MEDIUM {

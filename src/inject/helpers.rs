@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
-use super::injected::{INSTALLER_PROGRAM, RECORDED};
+use super::injected::INSTALLER_PROGRAM;
 use super::plan::{Plan, Store};
+use super::variable::RECORDED;
 use super::view::{Container, Pod, Resources, SeLinux};
 use super::{Grant, Options};
 use crate::contract;
@@ -86,18 +87,18 @@ enum VolumeSource<'a> {
         medium: Option<&'static str>,
     },
     Projected {
-        sources: Vec<Projection<'a>>,
+        sources: Vec<NewProjection<'a>>,
     },
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-enum Projection<'a> {
-    ConfigMap { name: &'a str, items: [Item<'a>; 1] },
+enum NewProjection<'a> {
+    ConfigMap { name: &'a str, items: [NewItem<'a>; 1] },
 }
 
 #[derive(Serialize)]
-struct Item<'a> {
+struct NewItem<'a> {
     key: &'static str,
     path: &'a str,
 }
@@ -193,7 +194,8 @@ pub fn mount<'a>(name: &'a str, mount_path: &'static str, read_only: bool) -> Ne
 
 pub fn volume<'a>(name: &'a str, plan: &Plan, grant: &Grant<'a>) -> NewVolume<'a> {
     let source = if name == plan.roots_volume {
-        let projection = |&(name, _)| Projection::ConfigMap { name, items: [Item { key: BUNDLE_KEY, path: name }] };
+        let projection =
+            |&(name, _)| NewProjection::ConfigMap { name, items: [NewItem { key: BUNDLE_KEY, path: name }] };
         VolumeSource::Projected { sources: grant.bundles.iter().map(projection).collect() }
     } else {
         // The helper runs from memory because a node's disk may be mounted noexec.

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use super::variable::RECORDED;
 use super::view::{Container, Mount, Pod, VariableSource, Volume};
 use crate::contract;
 use crate::policy::names;
@@ -22,8 +23,6 @@ pub const ROOTS_VOLUME: &str = "rootgraft-roots";
 pub const STORE: &str = "rootgraft-store-";
 /// How much of a digest follows.
 pub const STORE_DIGITS: usize = 12;
-/// The installer has each proxy variable that we set under this prefix, which tells a later pass that it is ours.
-pub const RECORDED: &str = "ROOTGRAFT_SET_";
 
 pub fn is_helper(container: &Container) -> bool {
     let program = container.command.first().map(String::as_str);

@@ -13,7 +13,7 @@ pub struct Plan<'a> {
     pub bin_volume: String,
     pub roots_volume: String,
     pub stores: Vec<Store<'a>>,
-    pub targets: Vec<Target<'a>>,
+    pub targets: Vec<Recipient<'a>>,
     pub warnings: Vec<String>,
 }
 
@@ -25,7 +25,7 @@ pub struct Store<'a> {
     pub java: JavaChoice<'a>,
 }
 
-pub struct Target<'a> {
+pub struct Recipient<'a> {
     pub container: &'a Container,
     pub store: String,
     pub layout: Layout<'a>,
@@ -78,7 +78,7 @@ impl<'a> Plan<'a> {
             Some(_) => {}
             None => self.stores.push(Store { name: name.clone(), model: container, java }),
         }
-        self.targets.push(Target { container, store: name, variables: layout.variables(grant.settings), layout });
+        self.targets.push(Recipient { container, store: name, variables: layout.variables(grant.settings), layout });
     }
 
     /// The container whose identity and resources the installer takes.
@@ -87,7 +87,7 @@ impl<'a> Plan<'a> {
         models.reduce(|best, next| if memory_limit(next) > memory_limit(best) { next } else { best })
     }
 
-    pub fn target(&self, container: &Container) -> Option<&Target<'a>> {
+    pub fn target(&self, container: &Container) -> Option<&Recipient<'a>> {
         self.targets.iter().find(|target| std::ptr::eq(target.container, container))
     }
 

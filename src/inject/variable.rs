@@ -7,10 +7,11 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 
-use super::injected::RECORDED;
 use crate::api::trust::{JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS};
 use crate::contract::BUNDLE_VARIABLES;
 
+/// The installer has each proxy variable that we set under this prefix, which tells a later pass that it is ours.
+pub const RECORDED: &str = "ROOTGRAFT_SET_";
 /// Java reads this after all its other options.
 pub const LAST_JAVA_OPTIONS: &str = "_JAVA_OPTIONS";
 /// With this set, Temurin's entrypoint fills the JDK's own truststore from the system's.
@@ -55,7 +56,7 @@ enum Field {
 }
 
 #[derive(Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+struct BorrowedName<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'de> Deserialize<'de> for Variable {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -77,7 +78,7 @@ impl<'de> Visitor<'de> for Fields {
         while let Some(field) = map.next_key()? {
             match field {
                 Field::Name => {
-                    let Name(name) = map.next_value()?;
+                    let BorrowedName(name) = map.next_value()?;
                     is_kept = matters(&name);
                     variable = if is_kept { Variable { name: name.into(), ..variable } } else { Variable::default() };
                 }

@@ -1,37 +1,11 @@
 //! The fields of a pod that injection reads. A view is never written back, so fields that it lacks stay untouched.
 
-use std::ops::Deref;
-
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::variable::Variable;
 use crate::api::selector::Labels;
-
-/// A list that remembers whether it was there at all: a patch cannot append to one that is absent or null.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(transparent)]
-pub struct List<T>(Option<Vec<T>>);
-
-impl<T> List<T> {
-    pub fn is_absent(&self) -> bool {
-        self.0.is_none()
-    }
-}
-
-impl<T> Default for List<T> {
-    fn default() -> Self {
-        Self(None)
-    }
-}
-
-impl<T> Deref for List<T> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        self.0.as_deref().unwrap_or_default()
-    }
-}
+use crate::review::list::List;
 
 /// An object whose fields do not matter.
 #[derive(Clone, Debug, Deserialize)]

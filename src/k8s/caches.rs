@@ -22,14 +22,17 @@ use super::request::{Failure, bounded};
 use crate::bundle::sources;
 use crate::publish::config_maps;
 
-use super::lookups::{Cluster, Namespace, Permission, User};
+use super::lookups::{Cluster, Namespace};
 use super::snapshot::Snapshot;
-use crate::bundle::gather::{Fetched, Reference};
+use crate::bundle::gather::Fetched;
+use crate::bundle::resolved::Contents;
 use crate::labels::LabelPolicy;
 use crate::metrics::Metrics;
 use crate::policy::compiled::Policy;
+use crate::policy::permissions::Permission;
+use crate::policy::reference::Reference;
 use crate::policy::{Installation, names};
-use crate::publish::survey::Data;
+use crate::review::admission::User;
 
 /// For each wait inside a review. Together they stay below the API server's timeout.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -39,10 +42,10 @@ pub struct Caches {
     pub metrics: Arc<Metrics>,
     pub installation: Installation,
     pub namespaces: Mirror<Arc<Namespace>>,
-    pub published: Mirror<Data>,
+    pub published: Mirror<Contents>,
     /// `None` until everything has been listed.
     pub snapshot: watch::Sender<Option<Arc<Snapshot>>>,
-    contents: Mutex<HashSet<Data>>,
+    contents: Mutex<HashSet<Contents>>,
     username: OnceLock<String>,
 }
 
@@ -111,7 +114,7 @@ impl Caches {
         listed.ok().and_then(|snapshot| snapshot.clone()).unwrap_or_default()
     }
 
-    fn contents_of(&self, config_map: core::ConfigMap) -> Option<Data> {
+    fn contents_of(&self, config_map: core::ConfigMap) -> Option<Contents> {
         names::is_published(&config_map.name_any()).then(|| {
             let mut data = config_map.data.unwrap_or_default();
             // We write none, so any makes the ConfigMap differ from what it should be.
@@ -123,7 +126,7 @@ impl Caches {
     }
 
     /// The one copy of these contents. It saves memory, and makes equal contents quick to compare.
-    pub fn shared(&self, data: Data) -> Data {
+    pub fn shared(&self, data: Contents) -> Contents {
         let mut contents = self.contents.lock();
         if let Some(known) = contents.get(&data) {
             return known.clone();

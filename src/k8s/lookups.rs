@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use serde::Deserialize;
-
 use super::snapshot::Snapshot;
 use crate::api::selector::Labels;
-use crate::bundle::gather::{Fetched, Reference};
+use crate::bundle::gather::Fetched;
 use crate::policy::Installation;
-
-/// The name under which the controllers write.
-pub const FIELD_MANAGER: &str = "rootgraft";
+use crate::policy::permissions::Permission;
+use crate::policy::reference::Reference;
+use crate::review::admission::User;
 
 #[derive(Debug, PartialEq)]
 pub struct Namespace {
@@ -18,27 +16,6 @@ pub struct Namespace {
     pub terminating: bool,
     pub uid: String,
     pub resource_version: String,
-}
-
-/// The author of a request.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct User {
-    pub username: String,
-    pub uid: Option<String>,
-    pub groups: Vec<String>,
-    pub extra: std::collections::BTreeMap<String, Vec<String>>,
-}
-
-/// Something that a policy's author must be allowed to do themselves.
-#[derive(Debug, PartialEq)]
-pub struct Permission {
-    pub verb: &'static str,
-    pub group: &'static str,
-    pub resource: &'static str,
-    /// `None` is every namespace.
-    pub namespace: Option<String>,
-    pub name: Option<String>,
 }
 
 pub trait Cluster: Send + Sync + 'static {

@@ -11,6 +11,9 @@ pub mod snapshot;
 
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
 
+/// The name under which the controllers write.
+pub const FIELD_MANAGER: &str = "rootgraft";
+
 /// Across the cluster if there is no namespace.
 pub fn dynamic_api(client: &kube::Client, namespace: Option<&str>, resource: &ApiResource) -> Api<DynamicObject> {
     match namespace {

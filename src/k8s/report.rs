@@ -14,8 +14,8 @@ use serde::Serialize;
 use serde_json::json;
 use tracing::warn;
 
+use super::FIELD_MANAGER;
 use super::caches::Caches;
-use super::lookups::FIELD_MANAGER;
 use super::request::bounded;
 use crate::api::V1;
 use crate::certs::printable;

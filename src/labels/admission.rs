@@ -8,31 +8,30 @@ use serde::Deserialize;
 use super::LabelPolicy;
 use super::rules::Rules;
 use crate::api::selector::Labels;
-use crate::k8s::lookups::User;
-use crate::review::admission::{Decision, Verdict};
+use crate::review::admission::{Decision, User, Verdict};
 use crate::review::patch::Patch;
 
 #[derive(Deserialize)]
-pub struct Namespace {
-    pub metadata: Metadata,
+pub struct NamespaceView {
+    pub metadata: NamespaceMetadata,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Metadata {
+pub struct NamespaceMetadata {
     name: String,
     generate_name: String,
     pub labels: Option<Labels>,
 }
 
-impl Metadata {
+impl NamespaceMetadata {
     /// A name is generated only after mutation. Until then its five random characters match wildcards alone.
     pub fn name(&self) -> String {
         if self.name.is_empty() { format!("{}?????", self.generate_name) } else { self.name.clone() }
     }
 }
 
-pub struct Write<'a> {
+pub struct LabelWrite<'a> {
     pub policies: &'a [Arc<LabelPolicy>],
     pub user: &'a User,
     pub name: &'a str,
@@ -42,7 +41,7 @@ pub struct Write<'a> {
     pub after: Option<&'a Labels>,
 }
 
-impl<'a> Write<'a> {
+impl<'a> LabelWrite<'a> {
     pub fn mutate(&self) -> Verdict {
         let mut labels = self.after.cloned().unwrap_or_default();
         let (mut added, mut warnings) = (Vec::new(), Vec::new());
@@ -178,9 +177,9 @@ mod tests {
         let before: Option<Labels> = from_value(before).unwrap();
         let mut object = json!({"metadata": {"labels": after}});
         let mut warnings = Vec::new();
-        for webhook in [|write: &Write| write.mutate(), |write: &Write| write.validate()] {
+        for webhook in [|write: &LabelWrite| write.mutate(), |write: &LabelWrite| write.validate()] {
             let after: Option<Labels> = from_value(object["metadata"]["labels"].clone()).unwrap();
-            let verdict = webhook(&Write {
+            let verdict = webhook(&LabelWrite {
                 policies: &policies,
                 user: &user,
                 name: "n",

@@ -13,7 +13,7 @@ use tracing::warn;
 
 use super::LabelPolicy;
 use super::audit::Audit;
-use super::status::Tally;
+use super::status::Compliance;
 use crate::api::namespace_label_policy::LabelStatus;
 use crate::k8s::caches::Caches;
 use crate::k8s::lookups::{Cluster, Namespace};
@@ -68,7 +68,7 @@ impl Controller<'_> {
     async fn pass(&mut self, snapshot: &Snapshot) -> bool {
         let caches = self.caches;
         let namespaces = if snapshot.labels.is_empty() { Vec::new() } else { caches.namespaces() };
-        let mut tallies = HashMap::<&str, Tally>::new();
+        let mut tallies = HashMap::<&str, Compliance>::new();
         let (mut writes, mut events, mut announced, mut again) = (Vec::new(), Vec::new(), HashMap::new(), false);
         self.attempts.retain(|_, attempt| attempt.time.elapsed() < attempt.pause + LONGEST_PAUSE);
         for (name, namespace) in
@@ -113,7 +113,7 @@ impl Controller<'_> {
         }
     }
 
-    async fn report(&mut self, snapshot: &Snapshot, mut tallies: HashMap<&str, Tally>) -> bool {
+    async fn report(&mut self, snapshot: &Snapshot, mut tallies: HashMap<&str, Compliance>) -> bool {
         let mut again = self.written.forget_old();
         let mut statuses = Vec::new();
         let violating = &self.caches.metrics.violating_namespaces;

@@ -11,9 +11,9 @@ use kube::core::DynamicObject;
 
 use crate::api::namespace_label_policy::{Action, LabelStatus, NamespaceLabelPolicySpec};
 use crate::api::selector::{Labels, Operator};
-use crate::k8s::lookups::User;
 use crate::policy::stored::Stored;
 use crate::policy::syntax::wildcard_matches;
+use crate::review::admission::User;
 
 /// The API server sets it, and no one can change it.
 pub const NAME_LABEL: &str = "kubernetes.io/metadata.name";

@@ -13,13 +13,13 @@ use crate::text::shortened;
 pub const CONFLICT: &str = "Conflict";
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Compliance {
     status: LabelStatus,
     has_unwritten: bool,
     first_conflict: Option<String>,
 }
 
-impl Tally {
+impl Compliance {
     pub fn add(&mut self, namespace: &str, finding: &Finding, conflicts: &[Conflict]) {
         let status = &mut self.status;
         status.matched += 1;

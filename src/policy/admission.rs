@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::Installation;
 use super::compiled::Policy;
+use super::permissions::Permission;
 use crate::api::selector::Labels;
 use crate::bundle::gather::{Gathered, Reason};
-use crate::k8s::lookups::{Permission, User};
 use crate::labels::LabelPolicy;
 use crate::labels::rules::Rules;
-use crate::review::admission::Verdict;
+use crate::review::admission::{User, Verdict};
 
 pub fn lacks(user: &User, field: &str, permission: &Permission) -> String {
     let Permission { verb, resource, namespace, name, .. } = permission;

@@ -1,14 +1,11 @@
-//! What makes a trust policy invalid, and what its author must be allowed to do.
+//! What makes a trust policy invalid.
 
-use super::compiled::Policy;
-use super::proxy::Address;
-use crate::bundle::gather::Reference;
+use super::proxy::ProxyAddress;
 
 use super::syntax::{Problems, consists_of, is_dns_subdomain};
 use crate::api::trust::{
     ClusterTrustPolicySpec, MAX_SOURCES, Origin, Proxy, TrustBundleSource, VariableChanges, known_variables,
 };
-use crate::k8s::lookups::Permission;
 
 /// Java's form of `noProxy` must fit into one argument, which Linux caps at 128 KiB.
 const MAX_NO_PROXY: usize = 200;
@@ -94,7 +91,7 @@ fn check_proxy(problems: &mut Problems, proxy: &Proxy) {
         problems.add("spec.proxy", "set http, https or both");
     }
     for (path, url) in [("spec.proxy.http", &proxy.http), ("spec.proxy.https", &proxy.https)] {
-        match url.as_deref().map(|url| (url.len(), Address::parse(url))) {
+        match url.as_deref().map(|url| (url.len(), ProxyAddress::parse(url))) {
             Some((_, Err(cause))) => problems.add(path, cause),
             Some((length, _)) if length > MAX_PROXY_TEXT => problems.add(path, "is longer than 1024 characters"),
             _ => {}
@@ -108,34 +105,6 @@ fn check_proxy(problems: &mut Problems, proxy: &Proxy) {
     if proxy.no_proxy.len() > MAX_NO_PROXY || java_options().len() > MAX_JAVA_OPTION {
         problems.add("spec.proxy.noProxy", format_args!("has more than {MAX_NO_PROXY} entries, or too many ranges"));
     }
-}
-
-/// A policy must not let its author read, or do to pods, what they could not without it. Each permission comes with
-/// the field that needs it.
-pub fn permissions(policy: &Policy, own_namespace: &str) -> Vec<(String, Permission)> {
-    let mut needed = Vec::new();
-    for (index, origin) in policy.origins() {
-        let (field, resource, namespace, name) = match policy.reference(origin, own_namespace) {
-            Some(Reference::ConfigMap { namespace, name }) => ("configMap", "configmaps", namespace, name),
-            Some(Reference::Secret { namespace, name }) => ("secret", "secrets", namespace, name),
-            _ => continue,
-        };
-        let permission = Permission { verb: "get", group: "", resource, namespace: Some(namespace), name: Some(name) };
-        needed.push((format!("spec.sources[{index}].{field}"), permission));
-    }
-    let trust = &policy.spec.trust;
-    let fields =
-        [("proxy", trust.proxy.is_some()), ("variables", trust.variables.is_some()), ("onChange", policy.rolls_out())];
-    if let Some((field, _)) = fields.into_iter().find(|(_, set)| *set) {
-        let listed = policy.spec.target_namespaces.iter().cloned().map(Some);
-        let everywhere = policy.spec.target_namespaces.is_empty().then_some(None);
-        needed.extend(listed.chain(everywhere).map(|namespace| {
-            let permission =
-                Permission { verb: "patch", group: "apps", resource: "deployments", namespace, name: None };
-            (format!("spec.{field}"), permission)
-        }));
-    }
-    needed
 }
 
 #[cfg(test)]

@@ -1,44 +1,19 @@
 //! Trust policies. Both kinds become one `Policy`: a TrustPolicy is a cluster policy confined to its namespace.
 
-use std::fmt;
 use std::sync::Arc;
 
 use kube::core::DynamicObject;
 
+use super::id::PolicyId;
 use super::proxy::ProxySettings;
+use super::reference::Reference;
 use super::settings::Settings;
 use super::stored::Stored;
 use super::{check, names};
 use crate::api::selector::Selector;
 use crate::api::status::TrustStatus;
+use crate::api::trust::Origin;
 use crate::api::trust::{ClusterTrustPolicySpec, OnChange};
-
-/// Ordered by precedence: cluster policies first, then by name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PolicyId {
-    /// `None` for a ClusterTrustPolicy.
-    pub namespace: Option<String>,
-    pub name: String,
-}
-
-impl PolicyId {
-    pub fn is_cluster(&self) -> bool {
-        self.namespace.is_none()
-    }
-
-    pub fn kind(&self) -> &'static str {
-        if self.is_cluster() { "ClusterTrustPolicy" } else { "TrustPolicy" }
-    }
-}
-
-impl fmt::Display for PolicyId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.namespace {
-            Some(namespace) => write!(f, "TrustPolicy {namespace}/{}", self.name),
-            None => write!(f, "ClusterTrustPolicy {}", self.name),
-        }
-    }
-}
 
 #[derive(Debug, PartialEq)]
 pub struct Policy {
@@ -86,6 +61,21 @@ impl Policy {
         };
         policy.settings = has_settings.then(|| Arc::new(Settings::merge(&[&policy], &mut Vec::new())));
         policy
+    }
+
+    pub fn origins(&self) -> impl Iterator<Item = (usize, Origin<'_>)> {
+        self.spec.trust.sources.iter().enumerate().filter_map(|(index, source)| Some((index, source.origin()?)))
+    }
+
+    /// What to fetch for a source. `None` for an inline one.
+    pub fn reference(&self, origin: Origin, own_namespace: &str) -> Option<Reference> {
+        let namespace = self.spec.source_namespace.as_deref().unwrap_or(own_namespace).into();
+        match origin {
+            Origin::ConfigMap(source) => Some(Reference::ConfigMap { namespace, name: source.name.clone() }),
+            Origin::Secret(source) => Some(Reference::Secret { namespace, name: source.name.clone() }),
+            Origin::TrustBundle(source) => Some(Reference::TrustBundles(source.clone())),
+            Origin::Inline(_) => None,
+        }
     }
 
     pub fn rolls_out(&self) -> bool {

@@ -3,8 +3,11 @@
 pub mod admission;
 pub mod check;
 pub mod compiled;
+pub mod id;
 pub mod names;
+pub mod permissions;
 pub mod proxy;
+pub mod reference;
 pub mod selection;
 pub mod settings;
 pub mod stored;

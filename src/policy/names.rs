@@ -1,6 +1,6 @@
 //! The names of published ConfigMaps. Running pods refer to them, so they never change.
 
-use super::compiled::PolicyId;
+use super::id::PolicyId;
 use crate::contract::digest;
 
 const CLUSTER: &str = "rootgraft-cluster-";

@@ -32,7 +32,7 @@ impl ProxySettings {
             let name = format!("{scheme}_proxy");
             variables.extend([(name.to_uppercase(), url.clone()), (name, url.clone())]);
             // Java speaks only plain HTTP to the proxy that these options name.
-            if let Ok(Address { scheme: "http", host, port }) = Address::parse(url) {
+            if let Ok(ProxyAddress { scheme: "http", host, port }) = ProxyAddress::parse(url) {
                 java_options.push(format!("-D{scheme}.proxyHost={host}"));
                 java_options.push(format!("-D{scheme}.proxyPort={}", port.unwrap_or(80)));
             }
@@ -45,13 +45,13 @@ impl ProxySettings {
     }
 }
 
-pub struct Address<'a> {
+pub struct ProxyAddress<'a> {
     scheme: &'a str,
     host: &'a str,
     port: Option<u16>,
 }
 
-impl<'a> Address<'a> {
+impl<'a> ProxyAddress<'a> {
     /// Strict, because the result goes into variables that Kubernetes expands and into a JVM argument file.
     /// No error quotes the URL: it may hold a password.
     pub fn parse(url: &'a str) -> Result<Self, &'static str> {
@@ -150,16 +150,16 @@ mod tests {
             "http://p\n-Dx",
             "http://a b@p",
         ] {
-            assert!(Address::parse(url).is_err(), "{url}");
+            assert!(ProxyAddress::parse(url).is_err(), "{url}");
         }
-        let address = Address::parse("http://[fd00::1]:8080").unwrap();
+        let address = ProxyAddress::parse("http://[fd00::1]:8080").unwrap();
         assert_eq!((address.host, address.port), ("fd00::1", Some(8080)));
     }
 
     proptest! {
         #[test]
         fn an_accepted_address_has_no_character_that_a_shell_or_jvm_acts_on(url in "http://[a:@/\\[\\]1 $'\"\\\\#]{0,6}") {
-            prop_assert!(Address::parse(&url).is_err() || !url.contains([' ', '$', '\'', '"', '\\', '#']));
+            prop_assert!(ProxyAddress::parse(&url).is_err() || !url.contains([' ', '$', '\'', '"', '\\', '#']));
         }
 
         #[test]

@@ -5,8 +5,9 @@ use kube::api::{DeleteParams, PostParams};
 use kube::core::ObjectMeta;
 use kube::{Api, Client};
 
-use super::survey::{Data, Need, Write};
-use crate::k8s::lookups::FIELD_MANAGER;
+use super::survey::{Need, Write};
+use crate::bundle::resolved::Contents;
+use crate::k8s::FIELD_MANAGER;
 use crate::k8s::request::{Failure, bounded};
 
 const LABEL: (&str, &str) = ("app.kubernetes.io/managed-by", "rootgraft");
@@ -49,7 +50,7 @@ pub async fn refusal(client: &Client, namespace: &str, name: &str) -> Option<Str
     refused.then(|| failure.to_string())
 }
 
-fn object(name: &str, data: Option<&Data>) -> ConfigMap {
+fn object(name: &str, data: Option<&Contents>) -> ConfigMap {
     let labels = Some([(LABEL.0.into(), LABEL.1.into())].into());
     let metadata = ObjectMeta { name: Some(name.into()), labels, ..ObjectMeta::default() };
     ConfigMap { metadata, data: data.map(|data| (**data).clone()), ..ConfigMap::default() }

@@ -7,7 +7,8 @@ use futures::{FutureExt, StreamExt, stream};
 use tracing::warn;
 
 use super::config_maps;
-use super::survey::{Data, Key, Survey, Write};
+use super::survey::{Key, Survey, Write};
+use crate::bundle::resolved::Contents;
 use crate::k8s::caches::Caches;
 use crate::k8s::report::CACHE_LAG;
 use crate::k8s::request::CONCURRENCY;
@@ -21,7 +22,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const REMEMBER: Duration = Duration::from_mins(1);
 
 struct Attempt {
-    data: Option<Data>,
+    data: Option<Contents>,
     failure: Option<String>,
     pause: Duration,
     time: Instant,
@@ -31,11 +32,11 @@ struct Attempt {
 pub struct Publisher {
     /// The last try of each write that the caches still call for.
     attempts: HashMap<Key, Attempt>,
-    retired: HashMap<Key, (Data, Instant)>,
+    retired: HashMap<Key, (Contents, Instant)>,
 }
 
 impl Publisher {
-    pub fn remembered(&self) -> HashMap<Key, Data> {
+    pub fn remembered(&self) -> HashMap<Key, Contents> {
         self.retired.iter().map(|(key, (data, _))| (key.clone(), data.clone())).collect()
     }
 

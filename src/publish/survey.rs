@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use crate::bundle::gather::Published;
+use crate::bundle::resolved::Bundle;
+use crate::bundle::resolved::Contents;
 use crate::fleet::census::{self, PodRecord, Standing};
 use crate::fleet::rollout::Workload;
-use crate::policy::compiled::{Policy, PolicyId};
+use crate::policy::compiled::Policy;
+use crate::policy::id::PolicyId;
 use crate::policy::selection::Selection;
 use crate::policy::settings::{Settings, Variables};
 use crate::policy::{NAMES_IN_STATUS, names};
 
-/// A ConfigMap's contents. Namespaces that hold the same share one copy.
-pub type Data = Arc<BTreeMap<String, String>>;
 /// A namespace and a name.
 pub type Key = (String, String);
 
@@ -31,7 +31,7 @@ pub struct Write<'a> {
     pub key: Key,
     pub need: Need,
     /// `None` deletes it.
-    pub data: Option<Data>,
+    pub data: Option<Contents>,
     /// Whose bundle it is.
     pub policy: Option<&'a PolicyId>,
 }
@@ -66,12 +66,12 @@ pub struct Tally {
 }
 
 pub struct Survey<'a> {
-    bundles: &'a HashMap<PolicyId, Arc<Published>>,
+    bundles: &'a HashMap<PolicyId, Arc<Bundle>>,
     /// What ConfigMaps that no policy wants any more last held.
-    remembered: &'a HashMap<Key, Data>,
+    remembered: &'a HashMap<Key, Contents>,
     pub writes: Vec<Write<'a>>,
     /// ConfigMaps that exist and that no policy wants.
-    pub retired: Vec<(Key, Data)>,
+    pub retired: Vec<(Key, Contents)>,
     pub tallies: HashMap<&'a PolicyId, Tally>,
     /// Those that a policy with `onChange: Rollout` applies to, by `namespace/Kind/name`.
     pub workloads: BTreeMap<String, Workload>,
@@ -82,14 +82,14 @@ pub struct Place<'p, 'a> {
     pub name: &'p str,
     /// `None` in an excluded namespace, where we only clean up.
     pub policies: Option<Vec<&'a Policy>>,
-    pub published: &'p BTreeMap<String, Data>,
+    pub published: &'p BTreeMap<String, Contents>,
     pub pods: &'p BTreeMap<String, Box<PodRecord>>,
 }
 
-type Wanted<'a> = BTreeMap<String, (Data, Option<&'a PolicyId>)>;
+type Wanted<'a> = BTreeMap<String, (Contents, Option<&'a PolicyId>)>;
 
 impl<'a> Survey<'a> {
-    pub fn new(bundles: &'a HashMap<PolicyId, Arc<Published>>, remembered: &'a HashMap<Key, Data>) -> Self {
+    pub fn new(bundles: &'a HashMap<PolicyId, Arc<Bundle>>, remembered: &'a HashMap<Key, Contents>) -> Self {
         Self {
             bundles,
             remembered,
@@ -155,7 +155,7 @@ impl<'a> Survey<'a> {
         }
     }
 
-    fn last_held(&self, namespace: &str, name: &str) -> Data {
+    fn last_held(&self, namespace: &str, name: &str) -> Contents {
         let empty = || (!name.starts_with(names::VARIABLES)).then(|| (names::BUNDLE_KEY.into(), String::new()));
         let remembered = self.remembered.get(&(namespace.into(), name.into()));
         remembered.cloned().unwrap_or_else(|| Arc::new(empty().into_iter().collect()))

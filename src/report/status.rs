@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 
 use crate::api::status::{Condition, READY, Restart, TrustStatus, count};
-use crate::bundle::gather::{Failure, Published};
+use crate::bundle::gather::SourceFailure;
+use crate::bundle::resolved::Bundle;
 use crate::policy::NAMES_IN_STATUS;
 use crate::policy::compiled::Policy;
 use crate::publish::survey::{Sample, Tally};
@@ -14,14 +15,14 @@ const MAX_MESSAGE: usize = 2000;
 /// The outcome of the last reading of a policy's sources.
 #[derive(Default)]
 pub struct Reading {
-    pub failures: Vec<Failure>,
+    pub failures: Vec<SourceFailure>,
     pub warnings: Vec<String>,
 }
 
 pub struct Findings<'a> {
     pub reading: &'a Reading,
     /// The last good one.
-    pub bundle: Option<&'a Published>,
+    pub bundle: Option<&'a Bundle>,
     pub tally: &'a Tally,
     pub restarts: Vec<Restart>,
 }

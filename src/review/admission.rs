@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use super::patch::Patch;
 use crate::certs::printable;
-use crate::k8s::lookups::User;
 use crate::text::shortened;
 
 /// The API server may cut a longer warning.
@@ -51,6 +50,16 @@ pub struct Request<T> {
     pub object: Option<T>,
     pub old_object: Option<T>,
     pub options: Option<WriteOptions>,
+}
+
+/// The author of a request.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct User {
+    pub username: String,
+    pub uid: Option<String>,
+    pub groups: Vec<String>,
+    pub extra: std::collections::BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -114,13 +123,13 @@ struct Response<'a> {
     uid: &'a str,
     allowed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    status: Option<Refusal>,
+    status: Option<Denial>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct Refusal {
+struct Denial {
     code: u16,
     reason: &'static str,
     message: String,
@@ -155,7 +164,7 @@ impl Verdict {
         let warnings = warnings.map(|text| shortened(format!("rootgraft: {}", printable(text)), MAX_WARNING)).collect();
         let status = match &self.decision {
             Decision::Deny(message) => {
-                Some(Refusal { code: 403, reason: "Forbidden", message: shortened(printable(message), 8192) })
+                Some(Denial { code: 403, reason: "Forbidden", message: shortened(printable(message), 8192) })
             }
             _ => None,
         };

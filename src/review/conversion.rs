@@ -12,13 +12,13 @@ use crate::api::conversion::{Version, convert};
 const PIECE: usize = 64 << 10;
 
 #[derive(Deserialize)]
-struct Review<'a> {
+struct ConversionReview<'a> {
     #[serde(borrow)]
-    request: Request<'a>,
+    request: ConversionRequest<'a>,
 }
 
 #[derive(Deserialize)]
-struct Request<'a> {
+struct ConversionRequest<'a> {
     uid: String,
     #[serde(rename = "desiredAPIVersion")]
     desired_api_version: String,
@@ -27,7 +27,7 @@ struct Request<'a> {
 }
 
 /// The pieces of a reply, in order.
-pub struct Reply {
+pub struct ConversionReply {
     body: Bytes,
     objects: std::vec::IntoIter<Range<usize>>,
     to: Version,
@@ -35,10 +35,10 @@ pub struct Reply {
     lead_in: Option<Vec<u8>>,
 }
 
-impl Reply {
+impl ConversionReply {
     /// Fails for a body that is no review.
     pub fn to(body: Bytes) -> serde_json::Result<Self> {
-        let Review { request } = serde_json::from_slice(&body)?;
+        let ConversionReview { request } = serde_json::from_slice(&body)?;
         let objects = request.objects.unwrap_or_default();
         let to = match Version::parse(&request.desired_api_version) {
             None => Err(format!("there is no version {:?}", request.desired_api_version)),
@@ -63,7 +63,7 @@ impl Reply {
     }
 }
 
-impl Iterator for Reply {
+impl Iterator for ConversionReply {
     type Item = serde_json::Result<Vec<u8>>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -98,7 +98,7 @@ mod tests {
 
     fn response(version: &str, objects: &Value) -> Value {
         let body = json!({"request": {"uid": "u", "desiredAPIVersion": version, "objects": objects}}).to_string();
-        let reply: Vec<u8> = Reply::to(body.into()).unwrap().flat_map(Result::unwrap).collect();
+        let reply: Vec<u8> = ConversionReply::to(body.into()).unwrap().flat_map(Result::unwrap).collect();
         serde_json::from_slice::<Value>(&reply).unwrap()["response"].take()
     }
 

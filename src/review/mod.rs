@@ -2,4 +2,5 @@
 
 pub mod admission;
 pub mod conversion;
+pub mod list;
 pub mod patch;

@@ -3,8 +3,8 @@
 
 use serde::Serialize;
 
+use super::list::List;
 use crate::api::selector::Labels;
-use crate::inject::view::List;
 
 const USUAL_SIZE: usize = 6 << 10;
 

@@ -16,12 +16,12 @@ const RETIRES: &str = "rootgraft drops this CA at ";
 const MAX_RETIRING: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Bundle {
+pub struct Authorities {
     pub(super) active: Vec<Certificate>,
     pub(super) retiring: Vec<(Certificate, Timestamp)>,
 }
 
-impl Bundle {
+impl Authorities {
     pub fn parse(pem: &[u8]) -> Self {
         let mut bundle = Self::default();
         for block in String::from_utf8_lossy(pem).split_inclusive("-----END CERTIFICATE-----") {

@@ -10,43 +10,46 @@ use kube::core::GroupVersionKind;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use super::Wanted;
-use super::keeper::SERVICE;
+use super::{SERVICE, WantedCaBundle};
 use crate::k8s::request::bounded;
 
 /// An object that may hold caBundles of ours.
-pub struct Target {
+pub struct CaBundleTarget {
     pub kind: &'static str,
     pub name: &'static str,
     group: &'static str,
 }
 
-pub static TARGETS: [Target; 4] = [
-    Target { kind: "MutatingWebhookConfiguration", name: "rootgraft", group: "admissionregistration.k8s.io" },
-    Target { kind: "ValidatingWebhookConfiguration", name: "rootgraft", group: "admissionregistration.k8s.io" },
-    Target {
+pub static TARGETS: [CaBundleTarget; 4] = [
+    CaBundleTarget { kind: "MutatingWebhookConfiguration", name: "rootgraft", group: "admissionregistration.k8s.io" },
+    CaBundleTarget { kind: "ValidatingWebhookConfiguration", name: "rootgraft", group: "admissionregistration.k8s.io" },
+    CaBundleTarget {
         kind: "CustomResourceDefinition",
         name: "clustertrustpolicies.rootgraft.dev",
         group: "apiextensions.k8s.io",
     },
-    Target { kind: "CustomResourceDefinition", name: "trustpolicies.rootgraft.dev", group: "apiextensions.k8s.io" },
+    CaBundleTarget {
+        kind: "CustomResourceDefinition",
+        name: "trustpolicies.rootgraft.dev",
+        group: "apiextensions.k8s.io",
+    },
 ];
 
-impl std::fmt::Display for Target {
+impl std::fmt::Display for CaBundleTarget {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}/{}", self.kind, self.name)
     }
 }
 
-impl Target {
+impl CaBundleTarget {
     pub(super) fn api(&self, client: &Client) -> Api<DynamicObject> {
         Api::all_with(client.clone(), &ApiResource::from_gvk(&GroupVersionKind::gvk(self.group, "v1", self.kind)))
     }
 
     /// The caBundles that point at our Service in that namespace. `None` when the object does not exist.
-    pub async fn read(&self, client: &Client, namespace: &str) -> Result<Option<Published>> {
+    pub async fn read(&self, client: &Client, namespace: &str) -> Result<Option<CaBundleFields>> {
         let object = bounded(self.api(client).get_opt(self.name)).await?;
-        Ok(object.map(|object| Published::of(object, namespace)))
+        Ok(object.map(|object| CaBundleFields::of(object, namespace)))
     }
 
     /// Fails with a conflict if the object has changed since it was read.
@@ -57,13 +60,13 @@ impl Target {
     }
 }
 
-pub struct Published {
+pub struct CaBundleFields {
     resource_version: Option<String>,
     /// The JSON pointer of each `clientConfig`, and its decoded caBundle.
     entries: Vec<(String, Vec<u8>)>,
 }
 
-impl Published {
+impl CaBundleFields {
     fn of(object: DynamicObject, namespace: &str) -> Self {
         let webhooks = object.data["webhooks"].as_array().map_or(0, Vec::len);
         let pointers = (0..webhooks).map(|index| format!("/webhooks/{index}/clientConfig"));
@@ -81,7 +84,7 @@ impl Published {
     }
 
     /// A JSON patch for the caBundles that differ, if any does.
-    pub(super) fn patch(&self, wanted: &Wanted) -> Option<Value> {
+    pub(super) fn patch(&self, wanted: &WantedCaBundle) -> Option<Value> {
         let mut operations = Vec::new();
         for (pointer, bundle) in &self.entries {
             if let Some(pem) = wanted.repair(bundle) {
@@ -98,7 +101,7 @@ impl Published {
 /// Spaces out writes of the same bundle to one target, which mean that a rival keeps undoing ours.
 #[derive(Default)]
 pub(super) struct Backoff {
-    last: Option<(Wanted, Instant)>,
+    last: Option<(WantedCaBundle, Instant)>,
     repeats: u32,
     wait: Duration,
     refusal: Option<String>,
@@ -110,11 +113,11 @@ impl Backoff {
     /// A refused write changes nothing, and rotation waits for the target, so these are retried sooner.
     const LONGEST_WAIT_AFTER_REFUSAL: Duration = Duration::from_secs(3);
 
-    pub fn allows(&self, wanted: &Wanted, now: Instant) -> bool {
+    pub fn allows(&self, wanted: &WantedCaBundle, now: Instant) -> bool {
         self.last.as_ref().is_none_or(|(last, at)| last != wanted || now >= *at + self.wait)
     }
 
-    pub fn record(&mut self, wanted: &Wanted, refusal: Option<String>, now: Instant) {
+    pub fn record(&mut self, wanted: &WantedCaBundle, refusal: Option<String>, now: Instant) {
         let repeated =
             self.last.as_ref().is_some_and(|(last, at)| last == wanted && now < *at + Self::LONGEST_WAIT * 2);
         self.repeats = if repeated { self.repeats.saturating_add(1) } else { 0 };
@@ -149,18 +152,18 @@ mod tests {
             hook("rootgraft", "ours", "old"),
         ];
         let object = json!({"metadata": {"resourceVersion": "7"}, "webhooks": webhooks});
-        let published = Published::of(serde_json::from_value(object).unwrap(), "ours");
+        let published = CaBundleFields::of(serde_json::from_value(object).unwrap(), "ours");
         let expected = json!([
             {"op": "add", "path": "/webhooks/4/clientConfig/caBundle", "value": "bmV3"},
             {"op": "replace", "path": "/metadata/resourceVersion", "value": "7"},
         ]);
-        assert_eq!(published.patch(&Wanted::Exactly("new".into())), Some(expected));
-        assert_eq!(published.patch(&Wanted::Anything), None);
+        assert_eq!(published.patch(&WantedCaBundle::Exactly("new".into())), Some(expected));
+        assert_eq!(published.patch(&WantedCaBundle::Anything), None);
     }
 
     #[test]
     fn a_rival_is_answered_less_and_less_often_but_a_new_bundle_goes_out_at_once() {
-        let (wanted, start, mut backoff) = (Wanted::Exactly("a".into()), Instant::now(), Backoff::default());
+        let (wanted, start, mut backoff) = (WantedCaBundle::Exactly("a".into()), Instant::now(), Backoff::default());
         let mut writes = Vec::new();
         for tenth in 0..3000 {
             let now = start + Duration::from_millis(100) * tenth;
@@ -173,6 +176,6 @@ mod tests {
         assert_eq!(writes.iter().filter(|tenth| **tenth >= 600).count(), 8, "two a minute");
         let end = start + Duration::from_mins(5);
         assert!(!backoff.allows(&wanted, end));
-        assert!(backoff.allows(&Wanted::Exactly("b".into()), end));
+        assert!(backoff.allows(&WantedCaBundle::Exactly("b".into()), end));
     }
 }

@@ -12,7 +12,7 @@ use rustls::pki_types::{PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 
-use super::Bundle;
+use super::Authorities;
 use super::certificate::Certificate;
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds small static binaries")]
@@ -48,7 +48,7 @@ pub fn trusted_until(
     dns_name: &str,
     now: Timestamp,
 ) -> Result<Timestamp, ChainError> {
-    let path = Path::find(&Certificate::all_in(tls_crt), &Bundle::parse(ca_bundle), dns_name)?;
+    let path = Path::find(&Certificate::all_in(tls_crt), &Authorities::parse(ca_bundle), dns_name)?;
     path.check_time(now).map(|()| path.expiry)
 }
 
@@ -62,7 +62,7 @@ pub struct Path {
 
 impl Path {
     /// Leaves the clock out, so that the result can be kept.
-    fn find(chain: &[Certificate], cas: &Bundle, dns_name: &str) -> Result<Self, ChainError> {
+    fn find(chain: &[Certificate], cas: &Authorities, dns_name: &str) -> Result<Self, ChainError> {
         let (leaf, rest) = chain.split_first().ok_or(ChainError::NoCertificate)?;
         let parsed = ParsedCertificate::try_from(&leaf.der).map_err(|_| ChainError::NoCertificate)?;
         if !ServerName::try_from(dns_name).is_ok_and(|name| verify_server_name(&parsed, &name).is_ok()) {
@@ -108,7 +108,7 @@ pub struct Leaf {
 }
 
 impl Leaf {
-    pub(super) fn load(tls_crt: &[u8], tls_key: &[u8], cas: &Bundle, dns_name: &str) -> Result<Self, ChainError> {
+    pub(super) fn load(tls_crt: &[u8], tls_key: &[u8], cas: &Authorities, dns_name: &str) -> Result<Self, ChainError> {
         let chain = Certificate::all_in(tls_crt);
         let path = Path::find(&chain, cas, dns_name)?;
         let key = PrivateKeyDer::from_pem_slice(tls_key).map_err(|_| ChainError::NoKey)?;

@@ -10,7 +10,7 @@ use rcgen::{
 use time::OffsetDateTime;
 
 use super::certificate::Certificate;
-use super::{Bundle, Settings};
+use super::{Authorities, ServingSettings};
 use crate::contract::digest;
 
 /// How far another machine's clock may be from ours.
@@ -24,7 +24,7 @@ pub struct Authority {
 }
 
 impl Authority {
-    pub fn generate(settings: &Settings, now: Timestamp) -> Result<Self> {
+    pub fn generate(settings: &ServingSettings, now: Timestamp) -> Result<Self> {
         let key = KeyPair::generate()?;
         let mut params = CertificateParams::default();
         // OpenSSL picks a CA by name, so two that share a bundle need different ones.
@@ -38,7 +38,7 @@ impl Authority {
     }
 
     /// The CA in the bundle that this key belongs to.
-    pub fn load(key_pem: &[u8], cas: &Bundle) -> Option<Self> {
+    pub fn load(key_pem: &[u8], cas: &Authorities) -> Option<Self> {
         let key_pem = str::from_utf8(key_pem).ok()?;
         let key = KeyPair::from_pem(key_pem).ok()?;
         let certificate = cas.active.iter().find(|ca| ca.public_key == key.public_key_raw())?;
@@ -46,7 +46,7 @@ impl Authority {
     }
 
     /// A leaf that does not outlive this CA, and its new key, both as PEM.
-    pub fn issue(&self, settings: &Settings, now: Timestamp) -> Result<(String, String)> {
+    pub fn issue(&self, settings: &ServingSettings, now: Timestamp) -> Result<(String, String)> {
         let key = KeyPair::generate()?;
         let name = &settings.dns_name;
         let mut params = CertificateParams::new([name.clone(), format!("{name}.cluster.local")])?;

@@ -18,13 +18,13 @@ use rustls::sign::CertifiedKey;
 use tokio::sync::{Notify, watch};
 use tracing::{debug, info, warn};
 
-use super::ca_bundles::{Backoff, Published, TARGETS};
-use super::{Bundle, Mode, Now, Replica, Settings, Stored, View};
+use super::SERVICE;
+use super::ca_bundles::{Backoff, CaBundleFields, TARGETS};
+use super::{Authorities, Mode, Now, Replica, ServingSecret, ServingSettings, View};
 use crate::k8s::request::{Failure, bounded};
 use crate::metrics::Metrics;
 
 pub const SECRET: &str = "rootgraft-tls";
-pub const SERVICE: &str = "rootgraft";
 
 /// How often the wall clock is compared with what was last read. No timer runs to an expiry, since clocks jump.
 const TICK: Duration = Duration::from_millis(200);
@@ -52,10 +52,10 @@ impl Default for Serving {
     }
 }
 
-struct Snapshot {
+struct Observed {
     secret: Option<Secret>,
     /// In the order of `TARGETS`.
-    targets: Vec<Result<Option<Published>>>,
+    targets: Vec<Result<Option<CaBundleFields>>>,
     view: View,
 }
 
@@ -72,7 +72,7 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    pub fn new(client: Client, namespace: &str, settings: Settings, metrics: Arc<Metrics>) -> Self {
+    pub fn new(client: Client, namespace: &str, settings: ServingSettings, metrics: Arc<Metrics>) -> Self {
         Self {
             client,
             namespace: namespace.to_owned(),
@@ -146,22 +146,22 @@ impl Keeper {
         Api::namespaced(self.client.clone(), &self.namespace)
     }
 
-    async fn read(&self) -> Result<Snapshot> {
+    async fn read(&self) -> Result<Observed> {
         let targets = join_all(TARGETS.iter().map(|target| target.read(&self.client, &self.namespace))).await;
         let secret = bounded(self.secrets().get_opt(SECRET)).await.context(format!("cannot read Secret {SECRET}"))?;
         let mut published = Vec::new();
         for target in &targets {
             match target {
-                Ok(found) => published.extend(found.iter().flat_map(Published::bundles).map(Bundle::parse)),
-                Err(_) => published.push(Bundle::default()),
+                Ok(found) => published.extend(found.iter().flat_map(CaBundleFields::bundles).map(Authorities::parse)),
+                Err(_) => published.push(Authorities::default()),
             }
         }
         let data = secret.as_ref().map(|secret| secret.data.iter().flatten().map(|(k, v)| (k.clone(), v.0.clone())));
-        let stored = Stored::parse(data.map(Iterator::collect), &self.replica.settings().dns_name);
-        Ok(Snapshot { secret, targets, view: View { published, stored } })
+        let stored = ServingSecret::parse(data.map(Iterator::collect), &self.replica.settings().dns_name);
+        Ok(Observed { secret, targets, view: View { published, stored } })
     }
 
-    fn observe(&mut self, snapshot: &Snapshot) {
+    fn observe(&mut self, snapshot: &Observed) {
         let before = self.replica.served().cloned();
         self.replica.observe(&snapshot.view, self.now());
         if let Some(leaf) = self.replica.served().filter(|leaf| before.as_ref() != Some(leaf)) {
@@ -181,10 +181,10 @@ impl Keeper {
         self.serving.send_replace(Serving { key, obstacle });
     }
 
-    fn has_work(&self, snapshot: &Snapshot) -> bool {
+    fn has_work(&self, snapshot: &Observed) -> bool {
         let now = self.now();
         let wanted = self.replica.wanted(&snapshot.view, now);
-        let due = |(target, backoff): (&Result<Option<Published>>, &Backoff)| match target {
+        let due = |(target, backoff): (&Result<Option<CaBundleFields>>, &Backoff)| match target {
             Ok(found) => backoff.allows(&wanted, Instant::now()) && found.iter().any(|it| it.patch(&wanted).is_some()),
             Err(_) => true,
         };
@@ -192,7 +192,7 @@ impl Keeper {
     }
 
     /// Returns whether something changed, so that the snapshot is out of date.
-    async fn write(&mut self, snapshot: &Snapshot, problems: &mut Vec<String>) -> bool {
+    async fn write(&mut self, snapshot: &Observed, problems: &mut Vec<String>) -> bool {
         match self.write_secret(snapshot).await {
             Ok(true) => return true,
             Ok(false) => {}
@@ -207,7 +207,7 @@ impl Keeper {
         self.write_targets(snapshot, problems).await
     }
 
-    async fn write_secret(&self, snapshot: &Snapshot) -> Result<bool> {
+    async fn write_secret(&self, snapshot: &Observed) -> Result<bool> {
         let (now, stored) = (self.now(), &snapshot.view.stored);
         let Some(step) = self.replica.next_step(&snapshot.view, now) else { return Ok(false) };
         let passing = |error: &anyhow::Error| Failure::code_of(error) != Some(403);
@@ -228,7 +228,7 @@ impl Keeper {
         Ok(true)
     }
 
-    async fn write_targets(&mut self, snapshot: &Snapshot, problems: &mut Vec<String>) -> bool {
+    async fn write_targets(&mut self, snapshot: &Observed, problems: &mut Vec<String>) -> bool {
         let wanted = self.replica.wanted(&snapshot.view, self.now());
         let (mut out_of_step, mut wrote) = (0, false);
         for ((target, found), backoff) in TARGETS.iter().zip(&snapshot.targets).zip(&mut self.backoffs) {

@@ -1,6 +1,6 @@
 //! The server's own certificate, as pure functions of what is stored and of the time.
 //!
-//! One Secret (`Stored`) is the truth for all replicas. Each `Replica` looks at it and at the published caBundles (a
+//! One Secret (`ServingSecret`) is the truth for all replicas. Each `Replica` looks at it and at the published caBundles (a
 //! `View`), and decides which leaf to serve, which `Step` the Secret needs next and what the caBundles should hold.
 
 mod authorities;
@@ -19,10 +19,12 @@ mod tests;
 
 use std::time::Duration;
 
-pub use authorities::Bundle;
+pub use authorities::Authorities;
 pub use chain::{Leaf, crypto_provider, trusted_until};
-pub use replica::{Now, Replica, View, Wanted};
-pub use secret::Stored;
+pub use replica::{Now, Replica, View, WantedCaBundle};
+pub use secret::ServingSecret;
+
+pub const SERVICE: &str = "rootgraft";
 
 /// Who maintains the Secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -34,7 +36,7 @@ pub enum Mode {
 }
 
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct ServingSettings {
     pub mode: Mode,
     /// The name that the API server checks: `SERVICE.NAMESPACE.svc`.
     pub dns_name: String,

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::certificate::Certificate;
 use super::issue::CLOCK_SKEW;
-use super::{Bundle, Leaf, Mode, Settings, Stored};
+use super::{Authorities, Leaf, Mode, ServingSecret, ServingSettings};
 
 /// Expiries follow the wall clock. Waits follow the uptime, which no jump of the wall clock can cut short.
 #[derive(Clone, Copy)]
@@ -19,26 +19,26 @@ pub struct Now {
 /// older bundle over a newer one.
 pub struct View {
     /// One for each caBundle that points at our Service. One that cannot be read counts as empty.
-    pub published: Vec<Bundle>,
-    pub stored: Stored,
+    pub published: Vec<Authorities>,
+    pub stored: ServingSecret,
 }
 
 /// What each caBundle should hold.
 #[derive(Clone, PartialEq)]
-pub enum Wanted {
+pub enum WantedCaBundle {
     Exactly(String),
     /// Without a sound Secret we do not know what other replicas serve, so we only add our own CA.
     AtLeast(Certificate),
     Anything,
 }
 
-impl Wanted {
+impl WantedCaBundle {
     /// What to write in place of this caBundle, if it has to change.
     pub fn repair(&self, current: &[u8]) -> Option<String> {
         match self {
             Self::Exactly(pem) => (pem.as_bytes() != current).then(|| pem.clone()),
             Self::AtLeast(ca) => {
-                let bundle = Bundle::parse(current);
+                let bundle = Authorities::parse(current);
                 (!bundle.contains(ca)).then(|| ca.pem() + &bundle.pem())
             }
             Self::Anything => None,
@@ -47,21 +47,21 @@ impl Wanted {
 }
 
 pub struct Replica {
-    pub(super) settings: Settings,
+    pub(super) settings: ServingSettings,
     served: Option<Leaf>,
     trusted: bool,
     /// The CAs that every caBundle holds, each with the uptime since which it has been there.
     everywhere: Vec<(Certificate, Duration)>,
     /// The Secret's CAs when all caBundles last matched them. While they stay the same, any other CA is drift.
-    settled: Bundle,
+    settled: Authorities,
 }
 
 impl Replica {
-    pub fn new(settings: Settings) -> Self {
-        Self { settings, served: None, trusted: false, everywhere: Vec::new(), settled: Bundle::default() }
+    pub fn new(settings: ServingSettings) -> Self {
+        Self { settings, served: None, trusted: false, everywhere: Vec::new(), settled: Authorities::default() }
     }
 
-    pub fn settings(&self) -> &Settings {
+    pub fn settings(&self) -> &ServingSettings {
         &self.settings
     }
 
@@ -98,19 +98,19 @@ impl Replica {
         self.trusted |= self.since(ca).is_some_and(|since| now.uptime >= since + wait);
     }
 
-    pub fn wanted(&self, view: &View, now: Now) -> Wanted {
+    pub fn wanted(&self, view: &View, now: Now) -> WantedCaBundle {
         if view.stored.leaf(now.wall).is_err() || self.next_step(view, now).is_some() {
             let in_use = self.served.as_ref().filter(|leaf| self.trusted && leaf.path.expiry > now.wall);
-            return in_use.map_or(Wanted::Anything, |leaf| Wanted::AtLeast(leaf.path.anchor.clone()));
+            return in_use.map_or(WantedCaBundle::Anything, |leaf| WantedCaBundle::AtLeast(leaf.path.anchor.clone()));
         }
-        Wanted::Exactly(match self.settings.mode {
+        WantedCaBundle::Exactly(match self.settings.mode {
             Mode::SelfIssued => view.stored.cas.pem(),
             Mode::External => self.external_bundle(view, now.wall).pem(),
         })
     }
 
     /// We may not write an external Secret, so the caBundles themselves remember its former CAs.
-    fn external_bundle(&self, view: &View, now: Timestamp) -> Bundle {
+    fn external_bundle(&self, view: &View, now: Timestamp) -> Authorities {
         let until = now + self.settings.cert_validity;
         let mut cas = view.stored.cas.clone();
         if self.settled == cas {
@@ -131,7 +131,7 @@ impl Replica {
     }
 
     /// Adds the CA of our leaf, or prolongs its stay well before that would end.
-    pub(super) fn keep_served_ca(&self, cas: &mut Bundle, now: Timestamp) {
+    pub(super) fn keep_served_ca(&self, cas: &mut Authorities, now: Timestamp) {
         let Some(leaf) = self.served.as_ref().filter(|leaf| self.trusted && leaf.path.expiry > now) else { return };
         let validity = self.settings.cert_validity;
         let ca = &leaf.path.anchor;

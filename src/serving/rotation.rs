@@ -6,16 +6,16 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::issue::Authority;
-use super::secret::{CA_CRT, CA_KEY, Data, NEXT_CA_KEY, TLS_CRT, TLS_KEY};
-use super::{Bundle, Mode, Now, Replica, Settings, Stored, View};
+use super::secret::{CA_CRT, CA_KEY, NEXT_CA_KEY, SecretData, TLS_CRT, TLS_KEY};
+use super::{Authorities, Mode, Now, Replica, ServingSecret, ServingSettings, View};
 
 /// `cas` is the bundle to store, apart from any CA that the step makes.
 pub struct Step {
-    action: Action,
-    cas: Bundle,
+    action: Change,
+    cas: Authorities,
 }
 
-enum Action {
+enum Change {
     /// There is no CA that can sign: make one and a leaf.
     Replace,
     /// Add the next CA to the bundle.
@@ -35,10 +35,10 @@ impl Replica {
         let (stored, time) = (&view.stored, now.wall);
         let action = self.next_action(stored, now);
         let last_leaf_ends = time + self.settings.cert_validity;
-        let mut cas = if matches!(action, Action::Replace) { Bundle::default() } else { stored.cas.clone() };
+        let mut cas = if matches!(action, Change::Replace) { Authorities::default() } else { stored.cas.clone() };
         match (&action, &stored.issuer) {
-            (Action::Replace, _) | (_, None) => cas.inherit(&view.published, last_leaf_ends),
-            (Action::Switch(_), Some(old)) => {
+            (Change::Replace, _) | (_, None) => cas.inherit(&view.published, last_leaf_ends),
+            (Change::Switch(_), Some(old)) => {
                 cas.active.retain(|ca| *ca != old.certificate);
                 let stored_leaf_ends = stored.leaf(time).map_or(time, |leaf| leaf.path.expiry);
                 cas.keep(&old.certificate, last_leaf_ends.max(stored_leaf_ends));
@@ -52,13 +52,13 @@ impl Replica {
         self.keep_served_ca(&mut cas, time);
         cas.active.retain(|ca| ca.valid_at(time));
         cas.drop_retired(time);
-        let changes = !matches!(action, Action::Amend) || cas != stored.cas;
+        let changes = !matches!(action, Change::Amend) || cas != stored.cas;
         changes.then_some(Step { action, cas })
     }
 
-    fn next_action(&self, stored: &Stored, now: Now) -> Action {
+    fn next_action(&self, stored: &ServingSecret, now: Now) -> Change {
         let (settings, time) = (&self.settings, now.wall);
-        let Some(issuer) = &stored.issuer else { return Action::Replace };
+        let Some(issuer) = &stored.issuer else { return Change::Replace };
         let ca = &issuer.certificate;
         let next = stored.next.as_ref().filter(|next| next.certificate.valid_at(time));
         let leaf_is_fine = stored.leaf(time).is_ok_and(|leaf| {
@@ -68,12 +68,12 @@ impl Replica {
         let notice = (settings.ca_validity / 3).max(settings.trust_delay * 2);
         match next {
             Some(next) if !ca.valid_at(time) || self.may_move_to(&next.certificate, ca.not_after, now) => {
-                Action::Switch(next.clone())
+                Change::Switch(next.clone())
             }
-            _ if !ca.valid_at(time) => Action::Replace,
-            _ if !leaf_is_fine => Action::Renew(issuer.clone()),
-            None if ca.not_after <= time + notice => Action::Introduce,
-            _ => Action::Amend,
+            _ if !ca.valid_at(time) => Change::Replace,
+            _ if !leaf_is_fine => Change::Renew(issuer.clone()),
+            None if ca.not_after <= time + notice => Change::Introduce,
+            _ => Change::Amend,
         }
     }
 }
@@ -81,25 +81,25 @@ impl Replica {
 impl Step {
     /// Whether the CAs of the published bundles would be lost if some of those could not be read.
     pub fn starts_afresh(&self) -> bool {
-        matches!(self.action, Action::Replace)
+        matches!(self.action, Change::Replace)
     }
 
     /// The Secret's data after this step. Keys that are not ours stay.
-    pub fn apply(&self, stored: &Stored, settings: &Settings, now: Timestamp) -> Result<Data> {
+    pub fn apply(&self, stored: &ServingSecret, settings: &ServingSettings, now: Timestamp) -> Result<SecretData> {
         let mut data = stored.data.clone().unwrap_or_default();
         let mut cas = self.cas.clone();
         let mut new_ca =
             || Authority::generate(settings, now).inspect(|authority| cas.active.push(authority.certificate.clone()));
         let signer = match &self.action {
-            Action::Replace => Some(new_ca()?),
-            Action::Switch(signer) | Action::Renew(signer) => Some(signer.clone()),
-            Action::Introduce => {
+            Change::Replace => Some(new_ca()?),
+            Change::Switch(signer) | Change::Renew(signer) => Some(signer.clone()),
+            Change::Introduce => {
                 data.insert(NEXT_CA_KEY.into(), new_ca()?.key_pem.into());
                 None
             }
-            Action::Amend => None,
+            Change::Amend => None,
         };
-        if matches!(self.action, Action::Replace | Action::Switch(_)) {
+        if matches!(self.action, Change::Replace | Change::Switch(_)) {
             data.remove(NEXT_CA_KEY);
         }
         if let Some(signer) = signer {
@@ -115,11 +115,11 @@ impl Step {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.action {
-            Action::Replace => "issued a new CA and certificate",
-            Action::Introduce => "introduced the next CA",
-            Action::Switch(_) => "switched to the next CA",
-            Action::Renew(_) => "renewed the certificate",
-            Action::Amend => "updated the retiring CAs",
+            Change::Replace => "issued a new CA and certificate",
+            Change::Introduce => "introduced the next CA",
+            Change::Switch(_) => "switched to the next CA",
+            Change::Renew(_) => "renewed the certificate",
+            Change::Amend => "updated the retiring CAs",
         })
     }
 }

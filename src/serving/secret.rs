@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::chain::ChainError;
 use super::issue::Authority;
-use super::{Bundle, Leaf};
+use super::{Authorities, Leaf};
 
 pub const TLS_CRT: &str = "tls.crt";
 pub const TLS_KEY: &str = "tls.key";
@@ -17,23 +17,23 @@ pub const CA_KEY: &str = "ca.key";
 /// The key of its successor, while that is being published.
 pub const NEXT_CA_KEY: &str = "next-ca.key";
 
-pub type Data = BTreeMap<String, Vec<u8>>;
+pub type SecretData = BTreeMap<String, Vec<u8>>;
 
 /// Each part is read on its own, so damage to one costs only that part.
 #[derive(Clone)]
-pub struct Stored {
+pub struct ServingSecret {
     /// `None` when there is no Secret.
-    pub(super) data: Option<Data>,
-    pub(super) cas: Bundle,
+    pub(super) data: Option<SecretData>,
+    pub(super) cas: Authorities,
     pub(super) issuer: Option<Authority>,
     pub(super) next: Option<Authority>,
     pub(super) leaf: Result<Leaf, ChainError>,
 }
 
-impl Stored {
-    pub fn parse(data: Option<Data>, dns_name: &str) -> Self {
+impl ServingSecret {
+    pub fn parse(data: Option<SecretData>, dns_name: &str) -> Self {
         let field = |key: &str| data.as_ref().and_then(|data| data.get(key)).map_or(&[][..], Vec::as_slice);
-        let cas = Bundle::parse(field(CA_CRT));
+        let cas = Authorities::parse(field(CA_CRT));
         let issuer = Authority::load(field(CA_KEY), &cas);
         let next = Authority::load(field(NEXT_CA_KEY), &cas)
             .filter(|next| issuer.as_ref().is_some_and(|issuer| issuer.certificate != next.certificate));

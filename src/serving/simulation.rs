@@ -7,53 +7,53 @@ use jiff::{SignedDuration, Timestamp};
 use proptest::prelude::*;
 
 use super::issue::Authority;
-use super::secret::{CA_CRT, CA_KEY, Data, NEXT_CA_KEY, TLS_CRT, TLS_KEY};
-use super::{Bundle, Leaf, Mode, Now, Replica, Settings, Stored, View};
+use super::secret::{CA_CRT, CA_KEY, NEXT_CA_KEY, SecretData, TLS_CRT, TLS_KEY};
+use super::{Authorities, Leaf, Mode, Now, Replica, ServingSecret, ServingSettings, View};
 
 const REPLICAS: usize = 3;
 const TARGETS: usize = 3;
 pub const NAME: &str = "rootgraft.test.svc";
 
-pub fn settings(mode: Mode) -> Settings {
+pub fn settings(mode: Mode) -> ServingSettings {
     let [ca_validity, cert_validity, trust_delay] = [900, 180, 10].map(Duration::from_secs);
-    Settings { mode, dns_name: NAME.to_owned(), ca_validity, cert_validity, trust_delay }
+    ServingSettings { mode, dns_name: NAME.to_owned(), ca_validity, cert_validity, trust_delay }
 }
 
 /// Each is conditional on the version that was read. No Secret has no version.
-enum Write {
-    Secret(Option<u64>, Data),
-    Target(usize, u64, String),
+enum PendingWrite {
+    Secret(Option<u64>, SecretData),
+    SimulatedTarget(usize, u64, String),
 }
 
 pub struct Process {
     pub replica: Replica,
     view: Option<View>,
-    in_flight: VecDeque<Write>,
+    in_flight: VecDeque<PendingWrite>,
     /// Its leaf was out of date at some point, and it has not been trusted everywhere since.
     excused: bool,
 }
 
 #[derive(Default)]
-pub struct Target {
+pub struct SimulatedTarget {
     version: u64,
-    pub bundle: Bundle,
+    pub bundle: Authorities,
     pub refuses: bool,
 }
 
 pub struct World {
-    pub settings: Settings,
+    pub settings: ServingSettings,
     pub now: Now,
     /// Every leaf that was stored, and when it runs out. If the clock goes back, none gets more than the full validity.
     leaves: Vec<(Leaf, Option<Timestamp>)>,
-    pub stored: Stored,
+    pub stored: ServingSecret,
     pub secret_version: u64,
-    pub targets: [Target; TARGETS],
+    pub targets: [SimulatedTarget; TARGETS],
     pub processes: [Process; REPLICAS],
     external_ca: Option<Authority>,
 }
 
 impl World {
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: ServingSettings) -> Self {
         let wall = Timestamp::from_second(1_800_000_000).unwrap();
         let process =
             |_| Process { replica: Replica::new(settings.clone()), view: None, in_flight: [].into(), excused: false };
@@ -62,21 +62,21 @@ impl World {
             settings,
             now: Now { wall, uptime: Duration::ZERO },
             leaves: Vec::new(),
-            stored: Stored::parse(None, NAME),
+            stored: ServingSecret::parse(None, NAME),
             secret_version: 0,
             targets: Default::default(),
             external_ca: None,
         }
     }
 
-    pub fn store(&mut self, data: Option<Data>) {
-        self.stored = Stored::parse(data, NAME);
+    pub fn store(&mut self, data: Option<SecretData>) {
+        self.stored = ServingSecret::parse(data, NAME);
         self.leaves.extend(self.stored.leaf.iter().map(|leaf| (leaf.clone(), Some(leaf.path.expiry))));
         self.secret_version += 1;
     }
 
     pub fn publish(&mut self, target: usize, pem: &str) {
-        self.targets[target].bundle = Bundle::parse(pem.as_bytes());
+        self.targets[target].bundle = Authorities::parse(pem.as_bytes());
         self.targets[target].version += 1;
     }
 
@@ -102,12 +102,12 @@ impl World {
         process.in_flight.clear();
         if let Some(step) = process.replica.next_step(&view, self.now) {
             let data = step.apply(&view.stored, &self.settings, self.now.wall).unwrap();
-            process.in_flight.push_back(Write::Secret(version, data));
+            process.in_flight.push_back(PendingWrite::Secret(version, data));
         } else {
             let wanted = process.replica.wanted(&view, self.now);
             for (index, target) in self.targets.iter().enumerate() {
                 let repair = wanted.repair(target.bundle.pem().as_bytes());
-                process.in_flight.extend(repair.map(|pem| Write::Target(index, target.version, pem)));
+                process.in_flight.extend(repair.map(|pem| PendingWrite::SimulatedTarget(index, target.version, pem)));
             }
         }
         process.view = Some(view);
@@ -115,8 +115,8 @@ impl World {
 
     fn land(&mut self, index: usize) {
         match self.processes[index].in_flight.pop_front() {
-            Some(Write::Secret(version, data)) if version == self.version() => self.store(Some(data)),
-            Some(Write::Target(target, version, pem))
+            Some(PendingWrite::Secret(version, data)) if version == self.version() => self.store(Some(data)),
+            Some(PendingWrite::SimulatedTarget(target, version, pem))
                 if version == self.targets[target].version && !self.targets[target].refuses =>
             {
                 self.publish(target, &pem);
@@ -218,7 +218,7 @@ fn event() -> impl Strategy<Value = Event> {
     ]
 }
 
-fn stays_trusted_and_converges(settings: Settings, events: Vec<Event>) {
+fn stays_trusted_and_converges(settings: ServingSettings, events: Vec<Event>) {
     let external = settings.mode == Mode::External;
     let mut world = World::new(settings);
     for event in events {
@@ -273,7 +273,7 @@ proptest! {
         ca_seconds in 90..900_u64,
         events in prop::collection::vec(event(), 0..160),
     ) {
-        let settings = Settings { ca_validity: Duration::from_secs(ca_seconds), ..settings(Mode::SelfIssued) };
+        let settings = ServingSettings { ca_validity: Duration::from_secs(ca_seconds), ..settings(Mode::SelfIssued) };
         stays_trusted_and_converges(settings, events);
     }
 

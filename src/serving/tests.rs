@@ -7,7 +7,7 @@ use super::chain::ChainError;
 use super::issue::Authority;
 use super::secret::{CA_CRT, CA_KEY, TLS_CRT, TLS_KEY};
 use super::simulation::{NAME, World, settings};
-use super::{Bundle, Mode, Settings, trusted_until};
+use super::{Authorities, Mode, ServingSettings, trusted_until};
 
 /// The CA lasts 900 s, a leaf 180 s, and the trust delay is 10 s. Ten seconds have passed.
 fn running(mode: Mode) -> World {
@@ -38,7 +38,8 @@ fn the_leaf_is_renewed_with_a_third_left_and_nothing_is_written_before() {
 
 #[test]
 fn a_leaf_never_outlives_its_ca() {
-    let mut world = World::new(Settings { cert_validity: Duration::from_hours(1), ..settings(Mode::SelfIssued) });
+    let mut world =
+        World::new(ServingSettings { cert_validity: Duration::from_hours(1), ..settings(Mode::SelfIssued) });
     world.run(20);
     let leaf = crate::serving::certificate::Certificate::from_der(world.served(0).key.cert[0].clone()).unwrap();
     assert_eq!(leaf.not_after, world.served(0).path.anchor.not_after);
@@ -93,7 +94,7 @@ fn a_damaged_leaf_is_reissued_by_the_same_ca() {
     for (cause, damage) in [("holds no certificate", 0), ("not the key", 1), ("does not vouch", 2), ("is not for", 3)] {
         let mut world = running(Mode::SelfIssued);
         let ca = world.stored.issuer.clone().unwrap();
-        let elsewhere = Settings { dns_name: "rootgraft.other.svc".into(), ..world.settings.clone() };
+        let elsewhere = ServingSettings { dns_name: "rootgraft.other.svc".into(), ..world.settings.clone() };
         let misnamed = ca.issue(&elsewhere, world.now.wall).unwrap();
         let damages = [
             vec![(TLS_CRT, "garbage")],
@@ -158,7 +159,7 @@ fn a_foreign_ca_in_a_ca_bundle_is_removed() {
 
 #[test]
 fn a_former_external_ca_stays_for_the_certificate_validity_which_an_operator_can_lower() {
-    let mut world = World::new(Settings { cert_validity: Duration::from_mins(14), ..settings(Mode::External) });
+    let mut world = World::new(ServingSettings { cert_validity: Duration::from_mins(14), ..settings(Mode::External) });
     world.reissue(true);
     world.run(5);
     world.reissue(true);
@@ -176,11 +177,11 @@ fn a_former_external_ca_stays_for_the_certificate_validity_which_an_operator_can
 fn a_bundle_keeps_its_times_and_drops_all_that_is_not_a_certificate() {
     let world = running(Mode::SelfIssued);
     let [first, second] = [0, 1].map(|_| Authority::generate(&world.settings, world.now.wall).unwrap());
-    let mut bundle = Bundle::parse(format!("note\n{0}{1}{0}", first.certificate.pem(), first.key_pem).as_bytes());
+    let mut bundle = Authorities::parse(format!("note\n{0}{1}{0}", first.certificate.pem(), first.key_pem).as_bytes());
     assert_eq!(bundle.pem(), first.certificate.pem());
     bundle.keep(&second.certificate, world.now.wall + Duration::from_millis(1500));
     assert!(bundle.pem().contains("\nrootgraft drops this CA at 2027-01-15T08:00:12Z\n-----BEGIN"));
-    assert_eq!(Bundle::parse(bundle.pem().as_bytes()), bundle);
+    assert_eq!(Authorities::parse(bundle.pem().as_bytes()), bundle);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use kube::api::ApiResource;
 use kube::{Api, ResourceExt};
 use serde::Serialize;
 
-use super::{Connection, Installed, Output, list_policies};
+use super::{ClusterFlags, Installed, Output, list_policies};
 use crate::api::selector::Labels;
 use crate::api::status::{Condition, READY};
 use crate::api::trust::known_variables;
@@ -35,7 +35,7 @@ pub struct Args {
     #[arg(value_name = "POD", required = true, num_args = 1..=2)]
     pod: Vec<String>,
     #[command(flatten)]
-    connection: Connection,
+    connection: ClusterFlags,
     /// The pod's namespace [default: the context's]
     #[arg(short, long)]
     namespace: Option<String>,
@@ -46,14 +46,14 @@ pub struct Args {
 #[derive(Default, Serialize)]
 struct Explanation {
     pod: String,
-    policies: Vec<Entry>,
-    containers: Vec<Entry>,
+    policies: Vec<Explained>,
+    containers: Vec<Explained>,
     /// What to do.
     next: Vec<String>,
 }
 
 #[derive(Serialize)]
-struct Entry {
+struct Explained {
     name: String,
     state: &'static str,
     details: Vec<String>,
@@ -111,7 +111,7 @@ impl Explanation {
         let mut text = format!("Pod {}\n", printable(&self.pod));
         for (title, entries) in [("Policies", &self.policies), ("Containers", &self.containers)] {
             writeln!(text, "\n{title}{}", if entries.is_empty() { ": none" } else { "" })?;
-            for Entry { name, state, details } in entries {
+            for Explained { name, state, details } in entries {
                 writeln!(text, "  {}: {state}", printable(name))?;
                 details.iter().try_for_each(|detail| writeln!(text, "    {}", printable(detail)))?;
             }
@@ -159,7 +159,7 @@ impl<'a> Case<'a> {
             .map(|container| self.container(container))
             .collect();
 
-        let any = |entries: &[Entry], states: &[&str]| entries.iter().any(|entry| states.contains(&entry.state));
+        let any = |entries: &[Explained], states: &[&str]| entries.iter().any(|entry| states.contains(&entry.state));
         let next = &mut explanation.next;
         if let Some(reason) = self.left_alone {
             return next.push(format!("The webhook leaves this pod alone: {reason}. To change that, remove the cause and create the pod again."));
@@ -187,7 +187,7 @@ impl<'a> Case<'a> {
         }
     }
 
-    fn policy(&self, policy: &Policy, selection: &Selection) -> Entry {
+    fn policy(&self, policy: &Policy, selection: &Selection) -> Explained {
         let (spec, current) = (&policy.spec, policy.status.bundle_digest.as_deref());
         let is_listed =
             spec.target_namespaces.is_empty() || spec.target_namespaces.iter().any(|name| name == self.namespace);
@@ -235,16 +235,16 @@ impl<'a> Case<'a> {
         let details = [why]
             .into_iter()
             .chain(unready.map(|ready| format!("it is not Ready ({}): {}", ready.reason, ready.message)));
-        Entry { name: policy.id.to_string(), state, details: details.collect() }
+        Explained { name: policy.id.to_string(), state, details: details.collect() }
     }
 
-    fn container(&self, container: &'a Container) -> Entry {
+    fn container(&self, container: &'a Container) -> Explained {
         let (pod, name) = (&self.parts.pod, container.name.clone());
         let mut details: Vec<_> = Layout::of(pod, &self.injected, container).warnings(&name).collect();
         let Some(store) = self.injected.store_of(container) else {
             let mesh: Vec<_> = MESH_CONTAINERS.split(',').map(String::from).collect();
             details.extend(skip::container(pod, container, &mesh).map(String::from));
-            return Entry { name, state: "got nothing", details };
+            return Explained { name, state: "got nothing", details };
         };
         let mounts = container.volume_mounts.iter().filter(|mount| self.injected.has_mount(mount));
         details
@@ -277,6 +277,6 @@ impl<'a> Case<'a> {
                 "injected"
             }
         };
-        Entry { name, state, details }
+        Explained { name, state, details }
     }
 }

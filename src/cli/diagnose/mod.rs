@@ -20,7 +20,7 @@ use crate::labels::NAME_LABEL;
 
 /// kubectl's flags.
 #[derive(clap::Args)]
-pub struct Connection {
+pub struct ClusterFlags {
     /// The kubeconfig file [default: $KUBECONFIG, then ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -35,7 +35,7 @@ enum Output {
     Json,
 }
 
-impl Connection {
+impl ClusterFlags {
     fn run(&self, command: impl AsyncFnOnce(Client) -> Result<ExitCode>) -> Result<ExitCode> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async {

@@ -8,7 +8,7 @@ use crate::api::GROUP;
 use crate::inject::injected::SETTINGS;
 use crate::k8s::dynamic_api;
 use crate::k8s::request::{Failure, bounded};
-use crate::policy::compiled::PolicyId;
+use crate::policy::id::PolicyId;
 use crate::policy::names;
 
 const NAME: &str = "rootgraft-dry-run";

@@ -11,7 +11,7 @@ use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 
 use super::probes::{self, Outcome};
-use super::{Connection, Installed, Output, list_policies};
+use super::{ClusterFlags, Installed, Output, list_policies};
 use crate::api::status::{Condition, READY};
 use crate::certs::printable;
 use crate::cli::print;
@@ -29,7 +29,7 @@ const TRIES: usize = 3;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    connection: Connection,
+    connection: ClusterFlags,
     /// Show the TrustPolicies of this namespace only. rootgraft's own namespace is found without it
     #[arg(short, long)]
     namespace: Option<String>,
@@ -53,11 +53,11 @@ struct Check {
 }
 
 #[derive(Default)]
-struct Report(Vec<Check>);
+struct Checks(Vec<Check>);
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     args.connection.run(async |client| {
-        let mut report = Report::default();
+        let mut report = Checks::default();
         let installed = Installed::find(&client).await?;
         if let Some(installed) = &installed {
             report.certificates(&client, &installed.namespace).await;
@@ -87,7 +87,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     })
 }
 
-impl Report {
+impl Checks {
     fn add(&mut self, level: Level, subject: impl Display, message: impl Into<String>) {
         self.0.push(Check { level, subject: subject.to_string(), message: message.into() });
     }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use tokio::time::{Instant, sleep};
 
-use super::Connection;
+use super::ClusterFlags;
 use super::probes::{self, Outcome};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    connection: Connection,
+    connection: ClusterFlags,
     /// How long to wait
     #[arg(long, default_value = "5m", value_parser = |text: &str| text.parse().map(jiff::SignedDuration::unsigned_abs))]
     timeout: Duration,

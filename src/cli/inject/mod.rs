@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 
 use self::documents::Document;
-use self::policies::Policies;
+use self::policies::PolicyFiles;
 use self::workloads::Injector;
 use crate::inject::Options;
 use crate::inject::skip::MESH_CONTAINERS;
@@ -50,7 +50,7 @@ enum Output {
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut warnings = Vec::new();
     let (policy_files, manifests) = (documents::read_all(&args.policy)?, documents::read_all(&args.filename)?);
-    let policies = Policies::load(&args.ca, &policy_files, &manifests, &args.namespace, &mut warnings)?;
+    let policies = PolicyFiles::load(&args.ca, &policy_files, &manifests, &args.namespace, &mut warnings)?;
     let options = Options { init_image: args.init_image, skip_containers: args.skip_containers, ..Options::default() };
     let mut injector = Injector::new(&policies, &options, &manifests);
 

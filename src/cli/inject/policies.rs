@@ -15,25 +15,28 @@ use serde_json::{Value, json};
 use super::documents::{self, Document};
 use crate::api::conversion::{Version, convert};
 use crate::api::selector::Labels;
-use crate::bundle::gather::{Audience, Failure, Fetched, Published, Reference, warnings_about};
+use crate::bundle::gather::{Audience, Fetched, SourceFailure, warnings_about};
+use crate::bundle::resolved::Bundle;
 use crate::certs;
 use crate::k8s::snapshot::Snapshot;
 use crate::labels::NAME_LABEL;
-use crate::policy::compiled::{Policy, PolicyId};
+use crate::policy::compiled::Policy;
+use crate::policy::id::PolicyId;
+use crate::policy::reference::Reference;
 
 const OWN_NAMESPACE: &str = "rootgraft-system";
 /// The kubelet fills in the API server's address, which cannot be known here.
 const API_HOST: &str = "$(KUBERNETES_SERVICE_HOST)";
 
-pub struct Policies {
+pub struct PolicyFiles {
     pub snapshot: Snapshot,
-    pub bundles: HashMap<PolicyId, Published>,
+    pub bundles: HashMap<PolicyId, Bundle>,
     pub default_namespace: String,
     /// Everything in every file.
     objects: Vec<Value>,
 }
 
-impl Policies {
+impl PolicyFiles {
     pub fn load(
         ca_files: &[PathBuf],
         policy_files: &[Document],
@@ -76,7 +79,7 @@ impl Policies {
                 gathered.warnings.iter().filter(|_| place != "--ca").map(|warning| format!("{place}: {warning}")),
             );
             let causes =
-                |failures: Vec<Failure>| failures.into_iter().map(|failure| failure.message).collect::<Vec<_>>();
+                |failures: Vec<SourceFailure>| failures.into_iter().map(|failure| failure.message).collect::<Vec<_>>();
             let bundle = gathered.bundle.map_err(|failures| anyhow!("{place}: {}", causes(failures).join("; ")))?;
             ensure!(this.bundles.insert(policy.id.clone(), bundle).is_none(), "{place}: {} is given twice", policy.id);
             policies.push(Arc::new(policy));
@@ -158,7 +161,7 @@ fn labels(object: &Value) -> Labels {
 }
 
 fn read_ca_files(paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<String> {
-    let mut bundle = certs::Bundle::default();
+    let mut bundle = certs::CertificateSet::default();
     for path in paths {
         let (name, bytes) = documents::read_file(path)?;
         let reading = certs::read(&bytes).map_err(|error| anyhow!("{name} {error}"))?;

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::documents::{self, Document};
-use super::policies::Policies;
+use super::policies::PolicyFiles;
 use crate::contract::digest;
 use crate::inject::injected::Injected;
 use crate::inject::view::Pod;
@@ -28,7 +28,7 @@ fn pod_pointer(object: &Value) -> Option<&'static str> {
 }
 
 pub struct Injector<'a> {
-    policies: &'a Policies,
+    policies: &'a PolicyFiles,
     options: &'a Options,
     pub warnings: Vec<String>,
     /// The ConfigMaps in the output, by namespace and name.
@@ -39,7 +39,7 @@ pub struct Injector<'a> {
 }
 
 impl<'a> Injector<'a> {
-    pub fn new(policies: &'a Policies, options: &'a Options, manifests: &[Document]) -> Self {
+    pub fn new(policies: &'a PolicyFiles, options: &'a Options, manifests: &[Document]) -> Self {
         let objects = manifests.iter().flat_map(|document| documents::objects(&document.object));
         let config_maps = objects.filter(|object| object["kind"] == "ConfigMap");
         let config_maps =

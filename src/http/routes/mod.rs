@@ -17,9 +17,10 @@ use serde::de::DeserializeOwned;
 
 use super::limits::{AdmissionBody, ConversionBody};
 use crate::inject;
-use crate::k8s::lookups::{Cluster, FIELD_MANAGER};
+use crate::k8s::FIELD_MANAGER;
+use crate::k8s::lookups::Cluster;
 use crate::k8s::snapshot::Snapshot;
-use crate::labels::admission::{Namespace, Write};
+use crate::labels::admission::{LabelWrite, NamespaceView};
 use crate::metrics::Metrics;
 use crate::publish::guard;
 use crate::review::admission::{self, Request, Verdict};
@@ -58,7 +59,7 @@ pub fn router<C: Cluster>(webhooks: Webhooks<C>) -> Router {
         .route("/mutate/required-pods", route(pods::Pods { required: true }))
         .route("/mutate/namespaces", route(Namespaces::Mutate))
         .route("/validate/namespaces", route(Namespaces::Validate))
-        .route("/validate/policies", route(policies::Policies))
+        .route("/validate/policies", route(policies::PolicyWebhook))
         .route("/validate/configmaps", route(ConfigMaps))
         .route("/convert", post(convert))
         .with_state(Arc::new(webhooks))
@@ -103,7 +104,7 @@ fn malformed(expected: &str, cause: &serde_json::Error) -> Response {
 }
 
 async fn convert(ConversionBody(body): ConversionBody) -> Response {
-    match tokio::task::spawn_blocking(|| conversion::Reply::to(body)).await {
+    match tokio::task::spawn_blocking(|| conversion::ConversionReply::to(body)).await {
         Ok(Ok(pieces)) => {
             // Yielding between pieces lets admission go on beside a long list.
             let pieces = futures::stream::iter(pieces).then(|piece| async {
@@ -125,21 +126,21 @@ enum Namespaces {
 
 impl Judge for Namespaces {
     const NAME: &str = "namespaces";
-    type Object = Namespace;
+    type Object = NamespaceView;
 
     async fn judge<C: Cluster>(
         self,
         webhooks: &Webhooks<C>,
         snapshot: &Snapshot,
-        request: Request<Namespace>,
+        request: Request<NamespaceView>,
     ) -> Verdict {
-        let Some(Namespace { metadata }) = &request.object else { return self.unreadable("the review has none") };
+        let Some(NamespaceView { metadata }) = &request.object else { return self.unreadable("the review has none") };
         let name = &metadata.name();
         if webhooks.cluster.installation().excludes(name) {
             return Verdict::allow(Vec::new());
         }
         let before = request.old_object.map(|old| old.metadata.labels.unwrap_or_default());
-        let write = Write {
+        let write = LabelWrite {
             policies: &snapshot.labels,
             user: &request.user_info,
             name,

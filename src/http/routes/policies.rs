@@ -11,19 +11,20 @@ use crate::policy::admission::{judge_sources, label_conflicts, lacks};
 use crate::review::admission::{Request, Verdict};
 
 use crate::bundle::gather::{Audience, Fetched};
-use crate::k8s::lookups::{Cluster, User};
+use crate::k8s::lookups::Cluster;
 use crate::k8s::snapshot::Snapshot;
 use crate::labels::LabelPolicy;
-use crate::policy::check;
 use crate::policy::compiled::Policy;
+use crate::policy::permissions::permissions;
+use crate::review::admission::User;
 
 /// Sources are read only to warn of them, so a slow one must not cost the request.
 const TIME_FOR_SOURCES: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy)]
-pub struct Policies;
+pub struct PolicyWebhook;
 
-impl Judge for Policies {
+impl Judge for PolicyWebhook {
     const NAME: &str = "policies";
     type Object = DynamicObject;
 
@@ -53,7 +54,7 @@ impl Judge for Policies {
 
 async fn judge_trust(cluster: &impl Cluster, user: &User, policy: &Policy) -> Verdict {
     let own_namespace = &cluster.installation().namespace;
-    let reviews = check::permissions(policy, own_namespace).into_iter().map(|(field, permission)| {
+    let reviews = permissions(policy, own_namespace).into_iter().map(|(field, permission)| {
         async move {
             match cluster.permits(user, &permission).await {
                 Ok(true) => None,

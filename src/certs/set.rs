@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use super::{Certificate, pem};
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Bundle {
+pub struct CertificateSet {
     trusted: BTreeSet<Certificate>,
     distrusted: BTreeSet<Certificate>,
 }
 
-impl Bundle {
+impl CertificateSet {
     /// Adds a root, unless it is distrusted.
     pub fn trust(&mut self, certificate: Certificate) {
         if !self.distrusted.contains(&certificate) {
@@ -56,7 +56,7 @@ impl Bundle {
     }
 }
 
-impl FromIterator<Certificate> for Bundle {
+impl FromIterator<Certificate> for CertificateSet {
     fn from_iter<I: IntoIterator<Item = Certificate>>(roots: I) -> Self {
         Self { trusted: roots.into_iter().collect(), distrusted: BTreeSet::new() }
     }

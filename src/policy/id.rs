@@ -1,0 +1,30 @@
+//! The name of a trust policy of either kind.
+
+use std::fmt;
+
+/// Ordered by precedence: cluster policies first, then by name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PolicyId {
+    /// `None` for a ClusterTrustPolicy.
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl PolicyId {
+    pub fn is_cluster(&self) -> bool {
+        self.namespace.is_none()
+    }
+
+    pub fn kind(&self) -> &'static str {
+        if self.is_cluster() { "ClusterTrustPolicy" } else { "TrustPolicy" }
+    }
+}
+
+impl fmt::Display for PolicyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "TrustPolicy {namespace}/{}", self.name),
+            None => write!(f, "ClusterTrustPolicy {}", self.name),
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! A list in an object under review.
+
+use std::ops::Deref;
+
+use serde::Deserialize;
+
+/// A list that remembers whether it was there at all: a patch cannot append to one that is absent or null.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(transparent)]
+pub struct List<T>(Option<Vec<T>>);
+
+impl<T> List<T> {
+    pub fn is_absent(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T> Deref for List<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        self.0.as_deref().unwrap_or_default()
+    }
+}
