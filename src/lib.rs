@@ -14,6 +14,8 @@ mod certs;
 mod cli;
 mod contract;
 #[cfg(feature = "server")]
+mod control;
+#[cfg(feature = "server")]
 mod fleet;
 mod helper;
 #[cfg(feature = "server")]
@@ -24,6 +26,8 @@ mod inject;
 pub mod invariants;
 #[cfg(all(test, not(fuzzing)))]
 mod invariants;
+#[cfg(feature = "server")]
+mod json_size;
 #[cfg(feature = "server")]
 mod k8s;
 #[cfg(feature = "server")]

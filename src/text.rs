@@ -5,6 +5,7 @@ pub fn shortened(mut text: String, limit: usize) -> String {
     if text.len() > limit {
         text.truncate(text.floor_char_boundary(limit.saturating_sub(3)));
         text.push_str("...");
+        text.shrink_to_fit();
     }
     text
 }

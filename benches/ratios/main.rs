@@ -4,7 +4,7 @@
 // The harness and the listener are borrowed whole, and a benchmark fails by panicking.
 #![allow(dead_code, unused_imports, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-#[path = "../../src/metrics.rs"]
+#[path = "../../src/metrics/mod.rs"]
 mod metrics;
 #[path = "../../tests/cluster/objects.rs"]
 mod objects;

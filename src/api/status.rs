@@ -5,11 +5,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub const READY: &str = "Ready";
+/// A reason for not being `READY`.
+pub const LIMIT_EXCEEDED: &str = "LimitExceeded";
+/// A condition that is present, and false, while the counts of pods are those of an earlier bundle or spec.
+pub const PODS_COUNTED: &str = "PodsCounted";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TrustStatus {
     /// `Ready` is true when every required source is usable and the bundle is in every namespace in scope.
+    /// `PodsCounted` is present, and false, while the counts of pods are those of an earlier bundle or spec.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

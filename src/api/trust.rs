@@ -8,6 +8,10 @@ use super::selector::Selector;
 use super::status::TrustStatus;
 
 pub const MAX_SOURCES: usize = 1000;
+/// In all of a policy's sources together.
+pub const MAX_KEYS: usize = 2000;
+/// Bounds what no other limit does. It is several times what a policy at all the others holds.
+pub const MAX_SPEC_VALUES: usize = 50_000;
 pub const JDK_JAVA_OPTIONS: &str = "JDK_JAVA_OPTIONS";
 pub const JAVA_TOOL_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 

@@ -1,6 +1,5 @@
 //! Wires the listeners, the certificate, the Lease and the policies into one process, and stops it in order.
 
-mod leader;
 pub mod policies;
 
 use std::collections::HashMap;

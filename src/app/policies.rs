@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use clap::builder::NonEmptyStringValueParser;
 
-use super::leader;
-use crate::http::routes::{Webhooks, router};
+use crate::control;
+use crate::http::routes::judge::Webhooks;
+use crate::http::routes::router;
 use crate::inject::Options;
 use crate::inject::skip::MESH_CONTAINERS;
 use crate::k8s::caches::Caches;
-use crate::labels::controller;
+use crate::k8s::{Remote, sync};
 use crate::metrics::Metrics;
 use crate::policy::Installation;
 
@@ -60,6 +61,7 @@ pub fn image(text: &str) -> Result<String, &'static str> {
 #[derive(Clone)]
 pub struct Policies {
     caches: Arc<Caches>,
+    remote: Arc<Remote>,
     injection: Options,
 }
 
@@ -79,20 +81,17 @@ impl Policies {
             pull_secret: args.init_pull_secret,
             skip_containers: installation.skip_containers.clone(),
         };
-        Self { caches: Arc::new(Caches::new(client, installation, metrics)), injection }
+        let remote = Arc::new(Remote { client, installation: installation.into(), metrics });
+        Self { caches: Arc::default(), remote, injection }
     }
 
     pub fn router(&self) -> axum::Router {
-        router(Webhooks {
-            cluster: self.caches.clone(),
-            injection: self.injection.clone(),
-            metrics: self.caches.metrics.clone(),
-        })
+        router(Webhooks::new(self.caches.clone(), self.remote.clone(), self.injection.clone()))
     }
 
     /// Keeps the caches current, for ever.
     pub async fn watch(&self) {
-        Box::pin(self.caches.watch()).await;
+        Box::pin(sync::run(self.caches.clone(), self.remote.clone())).await;
     }
 
     pub async fn synced(&self) {
@@ -101,9 +100,6 @@ impl Policies {
 
     /// Runs the controllers, for ever.
     pub async fn lead(&self) {
-        tokio::select! {
-            () = Box::pin(leader::run(&self.caches)) => {}
-            () = Box::pin(controller::run(&self.caches)) => {}
-        }
+        control::lead(self.caches.clone(), self.remote.clone()).await;
     }
 }

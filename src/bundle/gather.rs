@@ -1,17 +1,22 @@
 //! From a policy's sources, as they were fetched, to its bundle. Only certificates get past this point.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::resolved::Bundle;
+use super::resolved::{Bundle, Reason, SourceFailure};
 use crate::api::trust::Origin;
 use crate::certs::{self, CertificateSet};
 use crate::policy::compiled::Policy;
+use crate::policy::limits::{MAX_BYTES_READ, MAX_MESSAGES};
 use crate::policy::reference::Reference;
+use crate::text::shortened;
 
 /// Kubernetes' limit on a ConfigMap's data.
 const MAX_BUNDLE: usize = 1 << 20;
+/// A certificate's subject is quoted in messages, and can be of any length.
+const MAX_MESSAGE: usize = 2000;
 /// A key with one of these endings is meant to hold certificates, so it may not be passed over when it holds none.
 const CERTIFICATE_ENDINGS: [&str; 6] = [".crt", ".pem", ".cer", ".der", ".p7b", ".p7c"];
 
@@ -23,31 +28,6 @@ pub enum Fetched {
     Missing(String),
     /// It may well exist, so even an optional source is not left out for this.
     Unknown(String),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reason {
-    SourceMissing,
-    SourceInvalid,
-    SourceUnreadable,
-    BundleTooLarge,
-}
-
-#[derive(Debug)]
-pub struct SourceFailure {
-    pub reason: Reason,
-    pub message: String,
-    pub inline: bool,
-}
-
-/// Takes a policy's sources one at a time, so that no more than one is in memory.
-struct Gathering {
-    bundle: CertificateSet,
-    warnings: Vec<String>,
-    failures: Vec<SourceFailure>,
-    now: Timestamp,
-    /// Whether messages about the current source leave out its keys' names and its certificates' subjects.
-    discreet: bool,
 }
 
 /// Who will read the messages.
@@ -62,67 +42,109 @@ pub enum Audience {
 pub struct Gathered {
     /// The failures are never empty.
     pub bundle: Result<Bundle, Vec<SourceFailure>>,
+    /// The first of them.
     pub warnings: Vec<String>,
+    pub all_warnings: usize,
 }
 
-impl Policy {
-    pub async fn gather<F: Future<Output = Fetched>>(
-        &self,
-        own_namespace: &str,
-        now: Timestamp,
-        audience: Audience,
-        fetch: impl Fn(Reference) -> F,
-    ) -> Gathered {
-        let mut gathering = Gathering {
-            bundle: CertificateSet::default(),
-            warnings: Vec::new(),
-            failures: Vec::new(),
-            now,
-            discreet: false,
-        };
-        for (index, origin) in self.origins() {
-            gathering.discreet = audience == Audience::Caller && matches!(origin, Origin::Secret(_));
-            if let Some(reference) = self.reference(origin, own_namespace) {
-                gathering.add(&reference.to_string(), origin, fetch(reference).await);
-            } else if let Origin::Inline(text) = origin {
-                let read = gathering.read(&format!("spec.sources[{index}].inline"), text.as_bytes());
-                gathering.failures.extend(read.err().map(|message| SourceFailure {
-                    reason: Reason::SourceInvalid,
-                    message,
-                    inline: true,
-                }));
-            }
-        }
-        gathering.finish()
-    }
+/// Takes a policy's sources one at a time, so that no more than one is in memory. The caller does the fetching.
+pub struct Gathering {
+    policy: Arc<Policy>,
+    own_namespace: String,
+    audience: Audience,
+    now: Timestamp,
+    next_source: usize,
+    bytes_read: usize,
+    /// Whether messages about the current source leave out its keys' names and its certificates' subjects.
+    discreet: bool,
+    certificates: CertificateSet,
+    warnings: Vec<String>,
+    all_warnings: usize,
+    failures: Vec<SourceFailure>,
 }
+
+type Fault = (Reason, String);
 
 impl Gathering {
-    fn add(&mut self, name: &str, origin: Origin, fetched: Fetched) {
-        let failures = match (fetched, origin) {
+    pub fn new(policy: Arc<Policy>, own_namespace: &str, audience: Audience, now: Timestamp) -> Self {
+        Self {
+            policy,
+            own_namespace: own_namespace.into(),
+            audience,
+            now,
+            next_source: 0,
+            bytes_read: 0,
+            discreet: false,
+            certificates: CertificateSet::default(),
+            warnings: Vec::new(),
+            all_warnings: 0,
+            failures: Vec::new(),
+        }
+    }
+
+    /// Does all the steps, for a caller that has the sources at hand.
+    pub fn complete(mut self, fetch: impl Fn(&Reference) -> Fetched) -> Gathered {
+        let mut fetched = None;
+        while let Some(reference) = self.advance(fetched) {
+            fetched = Some(fetch(&reference));
+        }
+        self.finish()
+    }
+
+    /// Takes in the source that the last call asked for, and returns the next one to fetch.
+    pub fn advance(&mut self, mut fetched: Option<Fetched>) -> Option<Reference> {
+        let policy = self.policy.clone();
+        while let Some(source) = policy.spec.trust.sources.get(self.next_source).filter(|_| !self.is_past_limit()) {
+            let origin = source.origin()?;
+            self.discreet = self.audience == Audience::Caller && matches!(origin, Origin::Secret(_));
+            if let Some(reference) = policy.reference(origin, &self.own_namespace) {
+                let Some(fetched) = fetched.take() else { return Some(reference) };
+                self.add_fetched(&reference.to_string(), origin, fetched);
+            } else if let Origin::Inline(text) = origin
+                && let Err(message) = self.read(&format!("spec.sources[{}].inline", self.next_source), text.as_bytes())
+            {
+                self.fail(Reason::SourceInvalid, message, true);
+            }
+            self.next_source += 1;
+        }
+        None
+    }
+
+    fn is_past_limit(&self) -> bool {
+        self.bytes_read > MAX_BYTES_READ
+    }
+
+    fn add_fetched(&mut self, name: &str, origin: Origin, fetched: Fetched) {
+        if let Fetched::Files(files) = &fetched {
+            self.bytes_read += files.iter().map(|(key, content)| key.len() + content.len()).sum::<usize>();
+        }
+        let faults = match (fetched, origin) {
+            _ if self.is_past_limit() => return,
             (Fetched::Missing(why), _) => vec![(Reason::SourceMissing, format!("{name} {why}"))],
             (Fetched::Unknown(why), _) => vec![(Reason::SourceUnreadable, format!("{name} could not be read: {why}"))],
             (Fetched::Files(files), Origin::ConfigMap(source) | Origin::Secret(source)) if !source.keys.is_empty() => {
-                source.keys.iter().filter_map(|key| self.read_key(name, key, files.get(key)).err()).collect()
+                let mut seen = BTreeSet::new();
+                let keys = source.keys.iter().filter(|key| seen.insert(*key));
+                keys.filter_map(|key| self.read_key(name, key, files.get(key)).err()).collect()
             }
             (Fetched::Files(files), _) => self.read_all(name, &files),
         };
-        for (reason, message) in failures {
+        for (reason, message) in faults {
             if origin.is_optional() && reason != Reason::SourceUnreadable {
-                self.warnings.push(format!("{message}; it is optional and was left out"));
+                self.warn(format!("{message}; it is optional and was left out"));
             } else {
-                self.failures.push(SourceFailure { reason, message, inline: false });
+                self.fail(reason, message, false);
             }
         }
     }
 
-    fn read_key(&mut self, name: &str, key: &str, content: Option<&Vec<u8>>) -> Result<(), (Reason, String)> {
+    fn read_key(&mut self, name: &str, key: &str, content: Option<&Vec<u8>>) -> Result<(), Fault> {
         let content = content.ok_or_else(|| (Reason::SourceMissing, format!("{name} has no key {key}")))?;
         self.read(&format!("{name}, key {key},"), content).map_err(|message| (Reason::SourceInvalid, message))
     }
 
     /// Keys for other things are passed over, as long as one holds a certificate.
-    fn read_all(&mut self, name: &str, files: &BTreeMap<String, Vec<u8>>) -> Vec<(Reason, String)> {
+    fn read_all(&mut self, name: &str, files: &BTreeMap<String, Vec<u8>>) -> Vec<Fault> {
         let (mut damaged, mut unrelated) = (Vec::new(), Vec::new());
         for (key, content) in files {
             let shown = if self.discreet { "(not shown)" } else { key };
@@ -137,29 +159,51 @@ impl Gathering {
         } else if damaged.len() + unrelated.len() == files.len() {
             damaged.append(&mut unrelated);
         }
-        self.warnings.extend(unrelated.into_iter().map(|(_, message)| format!("{message}; it was left out")));
+        for (_, message) in unrelated {
+            self.warn(format!("{message}; it was left out"));
+        }
         damaged
     }
 
     fn read(&mut self, name: &str, content: &[u8]) -> Result<(), String> {
         let reading = certs::read(content).map_err(|error| format!("{name} {error}"))?;
-        self.warnings.extend(warnings_about(name, &reading, self.now, self.discreet));
-        self.bundle.merge(reading.bundle);
+        for warning in warnings_about(name, &reading, self.now, self.discreet) {
+            self.warn(warning);
+        }
+        self.certificates.merge(reading.bundle);
         Ok(())
     }
 
-    fn finish(mut self) -> Gathered {
-        let published = Bundle::new(&self.bundle);
-        let size: usize = published.data.values().map(String::len).sum();
-        if size > MAX_BUNDLE {
-            let message = format!(
-                "the bundle of {} certificates takes {size} bytes, and a ConfigMap holds {MAX_BUNDLE}; split the policy",
-                published.certificates
-            );
-            self.failures.push(SourceFailure { reason: Reason::BundleTooLarge, message, inline: false });
+    fn warn(&mut self, message: String) {
+        self.all_warnings += 1;
+        if self.warnings.len() < MAX_MESSAGES {
+            self.warnings.push(shortened(message, MAX_MESSAGE));
         }
-        let bundle = if self.failures.is_empty() { Ok(published) } else { Err(self.failures) };
-        Gathered { bundle, warnings: self.warnings }
+    }
+
+    fn fail(&mut self, reason: Reason, message: String, inline: bool) {
+        if self.failures.len() < MAX_MESSAGES {
+            self.failures.push(SourceFailure { reason, message: shortened(message, MAX_MESSAGE), inline });
+        }
+    }
+
+    pub fn finish(mut self) -> Gathered {
+        let bundle = if self.is_past_limit() {
+            let limit = MAX_BYTES_READ >> 20;
+            let message = format!("spec.sources: together they hold more than the limit of {limit} MiB");
+            Err(vec![SourceFailure::past_limit(message)])
+        } else {
+            let bundle = Bundle::new(&self.certificates);
+            if bundle.bytes() > MAX_BUNDLE {
+                let (count, size) = (bundle.certificates, bundle.bytes());
+                let message = format!(
+                    "the bundle of {count} certificates takes {size} bytes, and a ConfigMap holds {MAX_BUNDLE}; split the policy"
+                );
+                self.fail(Reason::BundleTooLarge, message, false);
+            }
+            if self.failures.is_empty() { Ok(bundle) } else { Err(self.failures) }
+        };
+        Gathered { bundle, warnings: self.warnings, all_warnings: self.all_warnings }
     }
 }
 
@@ -177,7 +221,6 @@ pub fn warnings_about(name: &str, reading: &certs::Reading, now: Timestamp, disc
 
 #[cfg(test)]
 mod tests {
-    use futures::FutureExt;
     use serde_json::{Value, json};
 
     use super::*;
@@ -192,7 +235,7 @@ mod tests {
 
     fn gather(sources: &Value, fetch: impl Fn() -> Fetched) -> Gathered {
         let policy = policy("p", json!({"sources": sources}));
-        policy.gather("own", Timestamp::now(), Audience::Status, |_| async { fetch() }).now_or_never().unwrap()
+        Gathering::new(policy.into(), "own", Audience::Status, Timestamp::now()).complete(|_| fetch())
     }
 
     fn files(files: &[(&str, &str)]) -> Fetched {
@@ -204,7 +247,7 @@ mod tests {
         let (certificate, key) = new_ca();
         let secret = || files(&[("ca.crt", ""), ("tls.crt", &certificate), ("key.pem", &key), ("README", "hello")]);
         let gathered = gather(&json!([{"secret": {"name": "s"}}]), secret);
-        assert_eq!(gathered.bundle.unwrap().data["bundle.pem"], certificate);
+        assert_eq!(gathered.bundle.unwrap().contents["bundle.pem"], certificate);
         assert!(gathered.warnings.iter().any(|warning| warning.starts_with("Secret own/s, key key.pem,")));
     }
 
@@ -240,5 +283,34 @@ mod tests {
         let sources: Value =
             (0..3).map(|_| json!({"inline": (0..700).map(|_| new_ca().0).collect::<String>()})).collect();
         assert_eq!(gather(&sources, || files(&[])).bundle.unwrap_err()[0].reason, Reason::BundleTooLarge);
+    }
+
+    #[test]
+    fn a_key_that_is_listed_again_is_read_once() {
+        let text = format!("{}{}", new_ca().0, new_ca().1);
+        let gathered = gather(&json!([{"secret": {"name": "s", "keys": vec!["k"; 2000]}}]), || files(&[("k", &text)]));
+        assert_eq!((gathered.bundle.unwrap().certificates, gathered.warnings.len()), (1, 1));
+    }
+
+    #[test]
+    fn reading_stops_at_the_limit_even_for_optional_sources() {
+        let (fetches, text) = (std::cell::Cell::new(0), " ".repeat(1 << 20) + &new_ca().0);
+        let gathered = gather(&json!(vec![json!({"secret": {"name": "s", "optional": true}}); 1000]), || {
+            fetches.set(fetches.get() + 1);
+            files(&[("k", &text)])
+        });
+        let failure = &gathered.bundle.unwrap_err()[0];
+        assert_eq!((failure.reason, fetches.get()), (Reason::LimitExceeded, 16));
+        assert!(failure.message.contains("limit of 16 MiB"), "{failure:?}");
+    }
+
+    #[test]
+    fn only_the_first_messages_are_kept_and_the_warnings_are_counted() {
+        let (keys, certificate) = ((0..500).map(|number| format!("k{number}")).collect::<Vec<_>>(), new_ca().0);
+        let many: Vec<_> = keys.iter().map(|key| (key.as_str(), "text")).chain([("ca.pem", &*certificate)]).collect();
+        let gathered = gather(&json!([{"secret": {"name": "s"}}]), || files(&many));
+        assert_eq!((gathered.warnings.len(), gathered.all_warnings), (100, 500));
+        let gathered = gather(&json!([{"secret": {"name": "s", "keys": keys}}]), || files(&many));
+        assert_eq!(gathered.bundle.unwrap_err().len(), 100);
     }
 }

@@ -1,6 +1,9 @@
 //! From a policy's sources to its one bundle.
 
+pub mod admission;
+mod damper;
 pub mod gather;
+mod readers;
 pub mod resolved;
 pub mod resolver;
 pub mod sources;

@@ -1,4 +1,4 @@
-//! A policy's certificates, in the form in which they are published and reported.
+//! What came of reading a policy's sources.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,14 +8,17 @@ use jiff::Timestamp;
 use crate::api::status::Root;
 use crate::certs::CertificateSet;
 use crate::contract::digest;
+use crate::policy::compiled::Policy;
+use crate::policy::selection::Offer;
 use crate::policy::{NAMES_IN_STATUS, names};
 
-/// A ConfigMap's contents. Namespaces that hold the same share one copy.
+/// A ConfigMap's data.
 pub type Contents = Arc<BTreeMap<String, String>>;
 
+/// A policy's certificates, in the form in which they are published and reported.
 #[derive(Debug)]
 pub struct Bundle {
-    pub data: Contents,
+    pub contents: Contents,
     pub digest: String,
     pub certificates: usize,
     /// Those that expire first.
@@ -37,9 +40,74 @@ impl Bundle {
         });
         Self {
             digest: digest(pem.as_bytes()),
-            data: Arc::new([(names::BUNDLE_KEY.into(), pem)].into()),
+            contents: Arc::new([(names::BUNDLE_KEY.into(), pem)].into()),
             certificates: bundle.len(),
             roots: roots.collect(),
         }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.contents.values().map(String::len).sum()
+    }
+}
+
+impl PartialEq for Bundle {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest == other.digest
+    }
+}
+
+impl Eq for Bundle {}
+
+/// Each is shown by its name, as the reason of the `Ready` condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    SourceMissing,
+    SourceInvalid,
+    SourceUnreadable,
+    BundleTooLarge,
+    LimitExceeded,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct SourceFailure {
+    pub reason: Reason,
+    pub message: String,
+    pub inline: bool,
+}
+
+impl SourceFailure {
+    pub fn past_limit(message: String) -> Self {
+        Self { reason: Reason::LimitExceeded, message, inline: false }
+    }
+}
+
+/// The outcome of the last reading of one policy's sources.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Resolution {
+    /// The generation that was read.
+    pub policy: Arc<Policy>,
+    /// The last good one, which is from an earlier reading if this one has failures.
+    pub bundle: Option<Arc<Bundle>>,
+    pub failures: Vec<SourceFailure>,
+    /// The first of them.
+    pub warnings: Vec<String>,
+    pub all_warnings: usize,
+    /// Whether its sources change so often that readings are being put off.
+    pub is_flapping: bool,
+}
+
+impl Resolution {
+    pub fn digest(&self) -> Option<&str> {
+        self.bundle.as_ref().map(|bundle| bundle.digest.as_str())
+    }
+
+    /// `policy` may be of a later generation.
+    pub fn offer<'a>(&'a self, policy: &'a Policy) -> Offer<'a> {
+        Offer::new(policy, self.digest(), self.has_failed_for(Reason::LimitExceeded))
+    }
+
+    pub fn has_failed_for(&self, reason: Reason) -> bool {
+        self.failures.iter().any(|failure| failure.reason == reason)
     }
 }

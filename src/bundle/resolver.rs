@@ -1,173 +1,236 @@
-//! Keeps each policy's bundle in step with its sources.
+//! The loop that keeps each policy's `Resolution` in step with its spec and its sources.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use futures::{FutureExt, StreamExt, stream};
-use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tracing::warn;
 
-use super::gather::{Audience, Gathered, Reason};
-use super::resolved::Bundle;
-use super::sources::SourceKind;
-use crate::certs;
-use crate::contract::digest;
-use crate::k8s::caches::Caches;
-use crate::k8s::lookups::Cluster;
-use crate::k8s::request::CONCURRENCY;
-use crate::k8s::snapshot::Snapshot;
+use super::damper::{Damper, PACE};
+use super::gather::{Audience, Fetched, Gathered, Gathering};
+use super::readers::Readers;
+use super::resolved::{Bundle, Reason, Resolution, SourceFailure};
+use super::sources::{Sources, gather};
+use crate::certs::{self, CertificateSet};
+use crate::control::board::{Board, lane_of};
+use crate::k8s::queue::{Queue, Width};
+use crate::k8s::schedule::{Ending, When};
 use crate::policy::compiled::Policy;
 use crate::policy::id::PolicyId;
+use crate::policy::limits::{MAX_BYTES_IN_NAMESPACE, MAX_POLICIES_IN_NAMESPACE};
 use crate::policy::names;
-use crate::policy::reference::Reference;
-use crate::report::status::Reading;
+use crate::policy::reference::{Reference, SourceKind};
 
 /// Certificates expire without any change to their source.
 const REREAD: Duration = Duration::from_mins(10);
-const RETRY: Duration = Duration::from_secs(3);
+const WIDTH: Width = Width { total: 4, per_namespace: 1, per_cluster_policy: 1 };
 
-/// A namespace and name. `None` stands for every ClusterTrustBundle, since selectors pick those.
-type Watched = (SourceKind, Option<(String, String)>);
-
-/// Which policies' sources have changed.
-#[derive(Default)]
-pub struct Changes {
-    readers: Mutex<HashMap<Watched, Vec<PolicyId>>>,
-    affected: Mutex<HashSet<PolicyId>>,
+struct Resolver<'a, S> {
+    board: &'a Board,
+    sources: &'a S,
+    queue: Arc<Queue<PolicyId>>,
+    readers: Mutex<Readers>,
+    /// A kind is watched from when the first policy reads it.
     kinds_in_use: watch::Sender<HashSet<SourceKind>>,
-    notify: Notify,
+    dampers: Mutex<HashMap<PolicyId, Damper>>,
+    /// Policies whose sources have changed since they were last read.
+    changed: Mutex<HashSet<PolicyId>>,
+    /// By digest. Policies with the same certificates share one copy of them.
+    bundles: Mutex<HashMap<String, Weak<Bundle>>>,
 }
 
-impl Changes {
-    /// Runs for ever. A kind is watched from when the first policy uses it.
-    pub async fn follow(&self, caches: &Caches) {
-        let installation = &caches.installation;
-        let follow = async |kind: SourceKind| {
-            let _ = self.kinds_in_use.subscribe().wait_for(|kinds| kinds.contains(&kind)).await;
-            let namespace = (kind == SourceKind::Secret && !installation.reads_all_secrets)
-                .then_some(installation.namespace.as_str());
-            kind.follow(&caches.client, namespace, &caches.metrics, |object| self.note(kind, object)).await;
-        };
-        tokio::join!(follow(SourceKind::ConfigMap), follow(SourceKind::Secret), follow(SourceKind::TrustBundle));
-    }
+/// Runs for ever.
+pub async fn run(board: &Board, sources: &impl Sources) {
+    let queue = Queue::new("resolve", &board.metrics);
+    let asker = queue.clone();
+    let _policies = board.caches.policies.subscribe(move |change| {
+        let id = PolicyId::new(change.group, change.name);
+        asker.ask(id.clone(), lane_of(&id), When::Urgently);
+    });
+    let resolver = Resolver {
+        board,
+        sources,
+        queue,
+        readers: Mutex::default(),
+        kinds_in_use: watch::Sender::default(),
+        dampers: Mutex::default(),
+        changed: Mutex::default(),
+        bundles: Mutex::default(),
+    };
+    tokio::join!(
+        resolver.follow(SourceKind::ConfigMap),
+        resolver.follow(SourceKind::Secret),
+        resolver.follow(SourceKind::TrustBundle),
+        resolver.queue.run(|running| WIDTH.room(running), |id| resolver.resolve(id)),
+    );
+}
 
-    fn note(&self, kind: SourceKind, object: Option<(String, String)>) {
-        let readers = self.readers.lock();
-        let affected: Vec<_> = match object.filter(|_| kind != SourceKind::TrustBundle) {
-            Some(object) => readers.get(&(kind, Some(object))).cloned().unwrap_or_default(),
-            None => {
-                readers.iter().filter(|((of, _), _)| *of == kind).flat_map(|(_, policies)| policies.clone()).collect()
+impl<S: Sources> Resolver<'_, S> {
+    async fn follow(&self, kind: SourceKind) {
+        let _ = self.kinds_in_use.subscribe().wait_for(|kinds| kinds.contains(&kind)).await;
+        let changed = |object: Option<(&str, &str)>| {
+            let readers = self.readers.lock().of(kind, object);
+            for id in readers {
+                self.read_again(id);
             }
         };
-        if !affected.is_empty() {
-            self.affected.lock().extend(affected);
-            self.notify.notify_one();
+        self.sources.follow(kind, changed).await;
+    }
+
+    fn read_again(&self, id: PolicyId) {
+        self.changed.lock().insert(id.clone());
+        let (lane, delay) = (lane_of(&id), self.delay_of(&id));
+        self.queue.ask(id, lane, When::After(delay));
+    }
+
+    fn delay_of(&self, id: &PolicyId) -> Duration {
+        self.dampers.lock().get(id).map(|damper| damper.delay(Instant::now())).unwrap_or_default()
+    }
+
+    async fn resolve(&self, id: PolicyId) -> Ending {
+        let Some(policy) = self.board.caches.policy(&id) else { return self.forget(&id) };
+        let previous = self.board.resolution(&policy);
+        let is_flapping = self.count_reading(&id);
+        if is_flapping && !previous.as_ref().is_some_and(|previous| previous.is_flapping) {
+            warn!(policy = %id, "its sources keep changing, so they are read only every {PACE:?}");
         }
-    }
+        let Some(Gathered { bundle, warnings, all_warnings }) = self.read(&policy).await else { return Ending::Done };
 
-    pub async fn any(&self) {
-        self.notify.notified().await;
-    }
-
-    fn register(&self, snapshot: &Snapshot, own_namespace: &str) {
-        let mut readers = HashMap::<Watched, Vec<_>>::new();
-        for policy in &snapshot.trust {
-            for reference in policy.origins().filter_map(|(_, origin)| policy.reference(origin, own_namespace)) {
-                let watched = match reference {
-                    Reference::ConfigMap { namespace, name } => (SourceKind::ConfigMap, Some((namespace, name))),
-                    Reference::Secret { namespace, name } => (SourceKind::Secret, Some((namespace, name))),
-                    Reference::TrustBundles(_) => (SourceKind::TrustBundle, None),
-                };
-                readers.entry(watched).or_default().push(policy.id.clone());
-            }
+        let (bundle, failures) = match (bundle.and_then(|bundle| self.within_budget(&policy, bundle)), previous) {
+            _ if !policy.problems.is_empty() => (None, Vec::new()),
+            (Ok(bundle), _) => (Some(self.shared(bundle)), Vec::new()),
+            (Err(failures), Some(previous)) => (previous.bundle.clone(), failures),
+            (Err(failures), None) => match self.last_published(&policy).await {
+                Ok(bundle) => (bundle, failures),
+                // With no resolution, the other loops leave the policy's ConfigMaps and status as they are.
+                Err(ending) => return ending,
+            },
+        };
+        let resolution = Resolution { policy, bundle, failures, warnings, all_warnings, is_flapping };
+        let is_unreadable = resolution.has_failed_for(Reason::SourceUnreadable);
+        self.board.resolutions.set(&id.group().into(), id.name.as_str(), Some(Arc::new(resolution)));
+        if is_unreadable {
+            self.board.metrics.reconcile_failed("sources");
+            return Ending::Unanswered;
         }
-        self.kinds_in_use.send_replace(readers.keys().map(|(kind, _)| *kind).collect());
-        *self.readers.lock() = readers;
-    }
-}
-
-struct Entry {
-    uid: String,
-    generation: i64,
-    reading: Reading,
-    due: Instant,
-}
-
-#[derive(Default)]
-pub struct Readings {
-    entries: HashMap<PolicyId, Entry>,
-    /// Each policy's last good bundle.
-    pub bundles: HashMap<PolicyId, Arc<Bundle>>,
-}
-
-impl Readings {
-    pub fn of(&self, policy: &PolicyId) -> Option<&Reading> {
-        self.entries.get(policy).map(|entry| &entry.reading)
+        // The early reading finds out whether the flapping has stopped.
+        Ending::AgainAfter(if is_flapping { PACE * 2 } else { REREAD })
     }
 
-    /// Returns whether a read waits to be retried.
-    pub async fn refresh(&mut self, caches: &Caches, snapshot: &Snapshot, changes: &Changes) -> bool {
-        let own_namespace = &caches.installation.namespace;
+    /// Returns whether the next reading would have to wait.
+    fn count_reading(&self, id: &PolicyId) -> bool {
+        let (now, mut dampers) = (Instant::now(), self.dampers.lock());
+        let damper = dampers.entry(id.clone()).or_insert(Damper::new(now));
+        if self.changed.lock().remove(id) {
+            damper.count_reading(now);
+        }
+        !damper.delay(now).is_zero()
+    }
+
+    async fn read(&self, policy: &Arc<Policy>) -> Option<Gathered> {
+        let excess = policy.excess.clone().or_else(|| self.surplus(policy));
+        if excess.is_some() || !policy.problems.is_empty() {
+            self.readers.lock().remove(&policy.id);
+            let failures = excess.into_iter().map(SourceFailure::past_limit).collect();
+            return Some(Gathered { bundle: Err(failures), warnings: Vec::new(), all_warnings: 0 });
+        }
+        let own_namespace = &self.board.installation.namespace;
         // Before reading, so that no change falls between the two.
-        changes.register(snapshot, own_namespace);
-        let affected = std::mem::take(&mut *changes.affected.lock());
-
-        let valid = || snapshot.trust.iter().filter(|policy| policy.problems.is_empty());
-        let uids: HashSet<_> = valid().map(|policy| &policy.uid).collect();
-        self.entries.retain(|_, entry| uids.contains(&entry.uid));
-        self.bundles.retain(|policy, _| self.entries.contains_key(policy));
-
-        let is_current = |policy: &Policy| {
-            let entry = self.entries.get(&policy.id).filter(|_| !affected.contains(&policy.id));
-            entry.is_some_and(|entry| entry.generation == policy.generation && entry.due > Instant::now())
-        };
-        let fetch = |source| async move { caches.fetch(&source).await };
-        let reads = valid().filter(|policy| !is_current(policy)).map(|policy| {
-            policy
-                .gather(own_namespace, Timestamp::now(), Audience::Status, fetch)
-                .map(move |gathered| (policy, gathered))
-                .boxed()
-        });
-        let mut reads = stream::iter(reads.collect::<Vec<_>>()).buffer_unordered(CONCURRENCY);
-        while let Some((policy, gathered)) = reads.next().await {
-            self.take(caches, policy, gathered);
-        }
-        self.entries.values().any(|entry| entry.due < Instant::now() + RETRY)
+        let kinds = self.readers.lock().insert(policy, own_namespace);
+        self.kinds_in_use.send_modify(|in_use| in_use.extend(kinds));
+        let gathering = Gathering::new(policy.clone(), own_namespace, Audience::Status, (self.board.clock)());
+        gather(gathering, |source| async move { self.sources.fetch(&source).await }).await
     }
 
-    fn take(&mut self, caches: &Caches, policy: &Policy, Gathered { bundle, warnings }: Gathered) {
-        let (bundle, failures) = match bundle {
-            Ok(bundle) => (Some(bundle), Vec::new()),
-            Err(failures) if self.bundles.contains_key(&policy.id) => (None, failures),
-            Err(failures) => (last_published(caches, policy), failures),
-        };
-        if let Some(bundle) = bundle {
-            self.bundles.insert(policy.id.clone(), Arc::new(Bundle { data: caches.shared(bundle.data), ..bundle }));
-        }
-        let unreadable = failures.iter().any(|failure| failure.reason == Reason::SourceUnreadable);
-        if unreadable {
-            caches.metrics.reconcile_failed("sources");
-        }
-        let due = Instant::now() + if unreadable { RETRY } else { REREAD };
-        let entry = Entry {
-            uid: policy.uid.clone(),
-            generation: policy.generation,
-            reading: Reading { failures, warnings },
-            due,
-        };
-        self.entries.insert(policy.id.clone(), entry);
+    /// Why a TrustPolicy is one too many. The oldest are the ones that count.
+    fn surplus(&self, policy: &Policy) -> Option<String> {
+        let siblings = self.board.caches.policies.rows(policy.id.namespace.as_ref()?);
+        let older = siblings.values().filter(|other| (other.created, &other.id) < (policy.created, &policy.id));
+        (older.count() >= MAX_POLICIES_IN_NAMESPACE)
+            .then(|| format!("the namespace has more than the limit of {MAX_POLICIES_IN_NAMESPACE} TrustPolicies"))
     }
-}
 
-/// The last good bundle after a change of leader: any published copy with the digest that the status has.
-fn last_published(caches: &Caches, policy: &Policy) -> Option<Bundle> {
-    let wanted = policy.status.bundle_digest.as_ref()?;
-    let published = caches.published.read();
-    let mut copies = published.values().filter_map(|named| named.get(&policy.config_map)?.get(names::BUNDLE_KEY));
-    let pem = copies.find(|pem| digest(pem.as_bytes()) == *wanted)?;
-    let bundle =
-        if pem.is_empty() { certs::CertificateSet::default() } else { certs::read(pem.as_bytes()).ok()?.bundle };
-    Some(Bundle::new(&bundle))
+    fn within_budget(&self, policy: &Policy, bundle: Bundle) -> Result<Bundle, Vec<SourceFailure>> {
+        let Some(namespace) = &policy.id.namespace else { return Ok(bundle) };
+        let siblings = self.board.resolutions.rows(namespace);
+        let others = siblings.values().filter(|other| other.policy.id != policy.id);
+        let sizes: HashMap<_, _> = others
+            .filter_map(|other| other.bundle.as_deref())
+            .chain([&bundle])
+            .map(|bundle| (&bundle.digest, bundle.bytes()))
+            .collect();
+        if sizes.values().sum::<usize>() <= MAX_BYTES_IN_NAMESPACE {
+            return Ok(bundle);
+        }
+        let limit = MAX_BYTES_IN_NAMESPACE >> 20;
+        let message =
+            format!("the bundles of the namespace's TrustPolicies would together pass the limit of {limit} MiB");
+        Err(vec![SourceFailure::past_limit(message)])
+    }
+
+    fn shared(&self, bundle: Bundle) -> Arc<Bundle> {
+        let mut bundles = self.bundles.lock();
+        if let Some(known) = bundles.get(&bundle.digest).and_then(Weak::upgrade) {
+            return known;
+        }
+        // Sweeping only when the map is about to grow keeps the cost for each bundle constant.
+        if bundles.len() == bundles.capacity() {
+            bundles.retain(|_, bundle| bundle.strong_count() > 0);
+        }
+        let bundle = Arc::new(bundle);
+        bundles.insert(bundle.digest.clone(), Arc::downgrade(&bundle));
+        bundle
+    }
+
+    /// The last good bundle after a change of leader, read back from a published ConfigMap.
+    async fn last_published(&self, policy: &Policy) -> Result<Option<Arc<Bundle>>, Ending> {
+        let Some((namespace, fingerprint)) = self.best_copy(policy) else { return Ok(None) };
+        let pem = match self.sources.fetch(&Reference::ConfigMap { namespace, name: policy.config_map.clone() }).await {
+            Fetched::Files(mut files) => files.remove(names::BUNDLE_KEY).unwrap_or_default(),
+            Fetched::Missing(_) => return Err(Ending::Refused),
+            Fetched::Unknown(_) => return Err(Ending::Unanswered),
+        };
+        let read = if pem.is_empty() { Ok(CertificateSet::default()) } else { certs::read(&pem).map(|it| it.bundle) };
+        let bundle = read.ok().map(|certificates| Bundle::new(&certificates));
+        Ok(bundle.filter(|bundle| bundle.digest == fingerprint).map(|bundle| self.shared(bundle)))
+    }
+
+    /// A namespace whose copy has the digest that the status names. The last leader may have stopped between
+    /// publishing and reporting, so failing that, any copy in scope that is not empty will do.
+    fn best_copy(&self, policy: &Policy) -> Option<(String, String)> {
+        let caches = &self.board.caches;
+        let reported = caches.status(&policy.id).bundle_digest.clone()?;
+        let namespaces = policy.id.namespace.clone().map_or_else(|| caches.published.groups(), |own| vec![own]);
+        let copies: Vec<_> = namespaces
+            .into_iter()
+            .filter_map(|namespace| {
+                caches.published.get(&namespace, &policy.config_map).map(|found| (namespace, found))
+            })
+            .collect();
+        let is_usable = |(namespace, fingerprint): &&(String, String)| {
+            *fingerprint != names::empty_fingerprint()
+                && caches
+                    .namespaces
+                    .get("", namespace)
+                    .is_some_and(|found| policy.has_in_scope(namespace, &found.labels))
+        };
+        copies.iter().find(|(_, found)| *found == reported).or_else(|| copies.iter().find(is_usable)).cloned()
+    }
+
+    fn forget(&self, id: &PolicyId) -> Ending {
+        self.readers.lock().remove(id);
+        self.dampers.lock().remove(id);
+        self.changed.lock().remove(id);
+        self.board.resolutions.set(&id.group().into(), id.name.as_str(), None);
+        // Its namespace now has room for another.
+        for sibling in id.namespace.iter().flat_map(|namespace| self.board.resolutions.rows(namespace).into_values()) {
+            if sibling.has_failed_for(Reason::LimitExceeded) {
+                self.read_again(sibling.policy.id.clone());
+            }
+        }
+        Ending::Done
+    }
 }

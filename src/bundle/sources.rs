@@ -1,27 +1,75 @@
 //! Reads policies' sources one at a time, and notices when they change. No source is ever cached.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use futures::StreamExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, WatchEvent, WatchParams};
+use kube::api::{ApiResource, GroupVersionKind, ListParams};
 use kube::{Api, Client, ResourceExt};
-use tracing::warn;
 
-use super::gather::Fetched;
+use super::gather::{Fetched, Gathered, Gathering};
 use crate::api::trust::TrustBundleSource;
-use crate::k8s::mirror::WATCH_SECONDS;
 use crate::k8s::request::{Failure, bounded};
-use crate::metrics::Metrics;
+use crate::k8s::watch::{Feed, Sighting};
+use crate::k8s::{Remote, dynamic_api};
 use crate::policy::Installation;
-use crate::policy::reference::Reference;
+use crate::policy::reference::{Reference, SourceKind};
 
 /// The newest first.
 const TRUST_BUNDLE_VERSIONS: [&str; 3] = ["v1", "v1beta1", "v1alpha1"];
-const RETRY: Duration = Duration::from_secs(2);
 
-pub async fn fetch(client: &Client, installation: &Installation, source: &Reference) -> Fetched {
+/// Where sources come from.
+pub trait Sources: Sync {
+    fn fetch(&self, source: &Reference) -> impl Future<Output = Fetched> + Send;
+
+    /// For ever calls `changed` with the namespace and name of each object of this kind that changes, or with `None`
+    /// when any may have.
+    fn follow(
+        &self,
+        kind: SourceKind,
+        changed: impl Fn(Option<(&str, &str)>) + Send + Sync,
+    ) -> impl Future<Output = ()> + Send;
+}
+
+/// Parses on threads of its own, so that a large source holds up nothing else. `None` if the process is stopping.
+pub async fn gather<F: Future<Output = Fetched>>(
+    mut gathering: Gathering,
+    fetch: impl Fn(Reference) -> F,
+) -> Option<Gathered> {
+    let mut fetched = None;
+    loop {
+        let step = move || match gathering.advance(fetched) {
+            Some(reference) => Ok((gathering, reference)),
+            None => Err(gathering.finish()),
+        };
+        match tokio::task::spawn_blocking(step).await.ok()? {
+            Ok((unfinished, reference)) => (gathering, fetched) = (unfinished, Some(fetch(reference).await)),
+            Err(gathered) => return Some(gathered),
+        }
+    }
+}
+
+impl Sources for Remote {
+    async fn fetch(&self, source: &Reference) -> Fetched {
+        fetch(&self.client, &self.installation, source).await
+    }
+
+    /// It sees only metadata and lists nothing, so a cluster's size costs no memory.
+    async fn follow(&self, kind: SourceKind, changed: impl Fn(Option<(&str, &str)>) + Send + Sync) {
+        let is_confined = kind == SourceKind::Secret && !self.installation.reads_all_secrets;
+        let namespace = is_confined.then_some(self.installation.namespace.as_str());
+        let path = |resource| dynamic_api(&self.client, namespace, resource).resource_url().to_owned();
+        let paths = resources(kind).iter().map(path).collect();
+        let feed = Feed { paths, changes_only: true, controller: "resolve", ..Feed::default() };
+        let see = |sighting: Sighting| match sighting {
+            Sighting::ListBegins => {}
+            Sighting::ListEnds => changed(None),
+            Sighting::Present(seen) | Sighting::Deleted(seen) => changed(Some((&seen.namespace, &seen.name))),
+        };
+        feed.follow(&self.client, &self.metrics, see).await;
+    }
+}
+
+async fn fetch(client: &Client, installation: &Installation, source: &Reference) -> Fetched {
     let files = match source {
         Reference::ConfigMap { namespace, name } => {
             bounded(Api::<ConfigMap>::namespaced(client.clone(), namespace).get(name)).await.map(|found| {
@@ -52,7 +100,7 @@ async fn fetch_trust_bundles(client: &Client, source: &TrustBundleSource) -> Fet
     let field = source.name.as_ref().map(|name| format!("metadata.name={name}"));
     let field =
         field.unwrap_or_else(|| format!("spec.signerName={}", source.signer_name.as_deref().unwrap_or_default()));
-    for api in SourceKind::TrustBundle.apis(client, None) {
+    for api in resources(SourceKind::TrustBundle).iter().map(|resource| dynamic_api(client, None, resource)) {
         let bundles = match bounded(api.list(&ListParams::default().fields(&field))).await {
             Ok(bundles) => bundles.into_iter(),
             Err(Failure { code: Some(404), .. }) => continue,
@@ -70,73 +118,13 @@ async fn fetch_trust_bundles(client: &Client, source: &TrustBundleSource) -> Fet
     )
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum SourceKind {
-    ConfigMap,
-    Secret,
-    TrustBundle,
-}
-
-impl SourceKind {
-    /// Each place where the kind may be served.
-    fn apis(self, client: &Client, namespace: Option<&str>) -> Vec<Api<DynamicObject>> {
-        let resources = match self {
-            Self::ConfigMap => vec![ApiResource::erase::<ConfigMap>(&())],
-            Self::Secret => vec![ApiResource::erase::<Secret>(&())],
-            Self::TrustBundle => TRUST_BUNDLE_VERSIONS
-                .map(|version| {
-                    ApiResource::from_gvk(&GroupVersionKind::gvk("certificates.k8s.io", version, "ClusterTrustBundle"))
-                })
-                .into(),
-        };
-        resources.iter().map(|resource| crate::k8s::dynamic_api(client, namespace, resource)).collect()
-    }
-
-    /// For ever calls `changed` with the namespace and name of each object that changes, or with `None` when any may
-    /// have. It sees only metadata and lists nothing, so a cluster's size costs no memory.
-    pub async fn follow(
-        self,
-        client: &Client,
-        namespace: Option<&str>,
-        metrics: &Metrics,
-        changed: impl Fn(Option<(String, String)>),
-    ) {
-        loop {
-            for api in self.apis(client, namespace) {
-                match follow_one(&api, &changed).await {
-                    Err(Failure { code: Some(404), .. }) => continue,
-                    Err(failure) if failure.code != Some(410) => {
-                        warn!(kind = ?self, %failure, "cannot watch sources");
-                        metrics.reconcile_failed("sources");
-                    }
-                    _ => {}
-                }
-                break;
-            }
-            tokio::time::sleep(RETRY).await;
-        }
-    }
-}
-
-async fn follow_one(api: &Api<DynamicObject>, changed: &impl Fn(Option<(String, String)>)) -> Result<(), Failure> {
-    let list = bounded(api.list_metadata(&ListParams::default().limit(1))).await?;
-    let mut version = list.metadata.resource_version.unwrap_or_default();
-    changed(None);
-    loop {
-        let (parameters, from) = (WatchParams::default().timeout(WATCH_SECONDS), version.clone());
-        let events = bounded(api.watch_metadata(&parameters, &from)).await?;
-        let silence = tokio::time::sleep(Duration::from_secs(u64::from(WATCH_SECONDS) + 5));
-        let mut events = std::pin::pin!(events.take_until(silence));
-        while let Some(event) = events.next().await {
-            match event? {
-                WatchEvent::Added(object) | WatchEvent::Modified(object) | WatchEvent::Deleted(object) => {
-                    version = object.resource_version().unwrap_or(version);
-                    changed(Some((object.namespace().unwrap_or_default(), object.name_any())));
-                }
-                WatchEvent::Bookmark(bookmark) => version = bookmark.metadata.resource_version,
-                WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
-            }
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
+/// Each version in which the kind may be served.
+fn resources(kind: SourceKind) -> Vec<ApiResource> {
+    let trust_bundles =
+        |version| ApiResource::from_gvk(&GroupVersionKind::gvk("certificates.k8s.io", version, "ClusterTrustBundle"));
+    match kind {
+        SourceKind::ConfigMap => vec![ApiResource::erase::<ConfigMap>(&())],
+        SourceKind::Secret => vec![ApiResource::erase::<Secret>(&())],
+        SourceKind::TrustBundle => TRUST_BUNDLE_VERSIONS.map(trust_bundles).into(),
     }
 }

@@ -1,9 +1,13 @@
 //! Whether a pod has what the policies would give it now.
 
+use std::collections::HashMap;
+
 use crate::api::selector::Labels;
 use crate::contract::digest;
 use crate::policy::compiled::Policy;
 use crate::policy::selection::Selection;
+
+pub const MAX_UNKNOWN_CONFIG_MAPS: usize = 16;
 
 /// The little that is kept of each pod in the cluster.
 #[derive(Debug, Default, PartialEq)]
@@ -31,33 +35,52 @@ pub enum Standing {
 }
 
 impl PodRecord {
-    pub fn names(&self, config_map: &str) -> bool {
-        self.config_maps().any(|name| name == config_map)
-    }
-
     pub fn config_maps(&self) -> impl Iterator<Item = &str> {
         self.bundles.iter().map(|(name, _)| name).chain(&self.variables).map(String::as_str)
     }
 
-    /// How the pod stands with one of the policies in `selection`, whose bundle now has the digest `current`.
-    pub fn standing(&self, selection: &Selection, policy: &Policy, current: Option<&str>) -> Standing {
-        let wanted = |name: &str| selection.rooted().any(|policy| policy.config_map == name);
-        if self.bundles.is_empty() || (wanted(&policy.config_map) && !self.names(&policy.config_map)) {
-            return Standing::Missed;
+    /// We make the ConfigMaps that a pod names, so one that names too many that are unknown is taken to name none of
+    /// those. Returns whether this is such a pod.
+    pub fn forget_if_too_many_unknown(&mut self, is_known: impl Fn(&str) -> bool) -> bool {
+        let has_too_many = self.config_maps().filter(|name| !is_known(name)).nth(MAX_UNKNOWN_CONFIG_MAPS).is_some();
+        if has_too_many {
+            self.bundles.retain(|(name, _)| is_known(name));
+            self.variables.retain(|name| is_known(name));
+            self.bundles.shrink_to_fit();
+            self.variables.shrink_to_fit();
         }
-        let outdated = self.bundles.iter().any(|(name, got)| {
-            let differs = got.as_deref().zip(current).is_some_and(|(got, current)| got != current);
-            !wanted(name) || (*name == policy.config_map && differs)
-        });
-        let resettled = self.settings.as_ref().is_some_and(|settings| *settings != selection.settings.digest);
-        if outdated || resettled { Standing::Stale } else { Standing::Current }
+        has_too_many
+    }
+
+    /// How the pod stands with each policy that applies to it.
+    pub fn standings<'a>(&self, selection: &Selection<'a>) -> Vec<(&'a Policy, Standing)> {
+        let wanted: HashMap<_, _> = selection.rooted().map(|offer| (&offer.policy.config_map, offer.digest)).collect();
+        let mut is_stale = self.settings.as_ref().is_some_and(|settings| *settings != selection.settings.digest);
+        // For each wanted ConfigMap that the pod names, whether it got other contents than the present ones.
+        let mut differs = HashMap::<_, bool>::new();
+        for (name, got) in &self.bundles {
+            match wanted.get(name) {
+                Some(current) => {
+                    *differs.entry(name).or_default() |=
+                        got.is_some() && current.is_some() && got.as_deref() != *current;
+                }
+                None => is_stale = true,
+            }
+        }
+        let standing = |name: &String| match differs.get(name) {
+            None if self.bundles.is_empty() || wanted.contains_key(name) => Standing::Missed,
+            Some(true) => Standing::Stale,
+            _ if is_stale => Standing::Stale,
+            _ => Standing::Current,
+        };
+        selection.applied.iter().map(|offer| (offer.policy, standing(&offer.policy.config_map))).collect()
     }
 }
 
 /// Changes exactly when a new pod would get other roots or settings.
-pub fn revision<'a>(selection: &Selection, digest_of: impl Fn(&Policy) -> Option<&'a str>) -> String {
+pub fn revision(selection: &Selection) -> String {
     let bundles =
-        selection.rooted().flat_map(|policy| [policy.config_map.as_str(), digest_of(policy).unwrap_or_default()]);
+        selection.rooted().flat_map(|offer| [offer.policy.config_map.as_str(), offer.digest.unwrap_or_default()]);
     digest(bundles.chain([selection.settings.digest.as_str()]).collect::<Vec<_>>().join(" ").as_bytes())
 }
 
@@ -67,11 +90,12 @@ mod tests {
 
     use super::*;
     use crate::policy::compiled::samples::policy;
+    use crate::policy::selection::Offer;
 
     #[test]
     fn a_pod_is_current_only_with_the_wanted_bundles_and_settings() {
         let policy = policy("a", json!({}));
-        let selection = Selection::new(&[&policy], &Labels::new(), |_| true);
+        let selection = Selection::new([Offer::new(&policy, Some("new"), false)], &Labels::new());
         let settings = selection.settings.digest.as_str();
         let (ours, other) = ("rootgraft-cluster-a", "rootgraft-cluster-gone");
         let cases = [
@@ -87,7 +111,7 @@ mod tests {
         for (bundles, settings, expected) in cases {
             let bundles = bundles.into_iter().map(|(name, got)| (name.into(), got.map(Into::into))).collect();
             let pod = PodRecord { bundles, settings: Some(settings.into()), ..PodRecord::default() };
-            assert_eq!(pod.standing(&selection, &policy, Some("new")), expected, "{pod:?}");
+            assert_eq!(pod.standings(&selection), [(&policy, expected)], "{pod:?}");
         }
     }
 }

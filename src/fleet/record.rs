@@ -1,21 +1,70 @@
 //! A stored pod, reduced to what the controller keeps of it.
 
-use kube::core::{Object, ObjectMeta};
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::census::PodRecord;
+use crate::api::selector::Labels;
 use crate::contract::Report;
 use crate::inject::injected::{self, Injected};
 use crate::inject::skip;
 use crate::inject::view::{Metadata, Pod, Spec};
 use crate::policy::names;
+use crate::policy::syntax::is_dns_subdomain;
 use crate::review::list::List;
+use crate::text::shortened;
 
-pub type StoredPod = Object<Spec, Status>;
+/// The leader keeps every pod's labels, so a pod with more than this is not counted.
+const MAX_LABELS: usize = 256;
+
+#[derive(Deserialize)]
+#[serde(from = "PodObject")]
+pub struct StoredPod {
+    pub pod: Pod,
+    pub status: PodStatus,
+    owner: Option<(String, String)>,
+    leaving: bool,
+}
+
+#[derive(Deserialize)]
+struct PodObject {
+    metadata: StoredMetadata,
+    spec: Spec,
+    #[serde(default)]
+    status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct StoredMetadata {
+    labels: Option<Labels>,
+    annotations: Option<Labels>,
+    owner_references: List<Owner>,
+    deletion_timestamp: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Owner {
+    api_version: String,
+    kind: String,
+    name: String,
+    controller: Option<bool>,
+}
+
+impl From<PodObject> for StoredPod {
+    fn from(PodObject { metadata, spec, status }: PodObject) -> Self {
+        let (owner, leaving) = (owner(&metadata), metadata.deletion_timestamp.is_some());
+        let metadata = Some(Metadata { labels: metadata.labels, annotations: metadata.annotations });
+        Self { pod: Pod { metadata, spec }, status, owner, leaving }
+    }
+}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Status {
+pub struct PodStatus {
     phase: String,
     conditions: List<PodCondition>,
     init_container_statuses: List<ContainerStatus>,
@@ -49,7 +98,7 @@ struct Terminated {
     message: String,
 }
 
-impl Status {
+impl PodStatus {
     /// What the helper of this name last said: its report, or the cause of its failure.
     pub fn report_of(&self, helper: &str) -> Option<Result<Report, &str>> {
         let status = self.init_container_statuses.iter().find(|status| status.name == helper)?;
@@ -58,33 +107,19 @@ impl Status {
     }
 }
 
-pub struct Parts {
-    pub pod: Pod,
-    pub status: Status,
-    owner: Option<(String, String)>,
-    leaving: bool,
-}
-
-impl From<StoredPod> for Parts {
-    fn from(StoredPod { metadata, spec, status, .. }: StoredPod) -> Self {
-        let (owner, leaving) = (owner(&metadata), metadata.deletion_timestamp.is_some());
-        let metadata = Some(Metadata { labels: metadata.labels, annotations: metadata.annotations });
-        Self { pod: Pod { metadata, spec }, status: status.unwrap_or_default(), owner, leaving }
-    }
-}
-
-impl Parts {
+impl StoredPod {
     pub fn record(&self, skip_containers: &[String]) -> PodRecord {
         let (pod, status) = (&self.pod, &self.status);
         let injected = Injected::find(pod);
         let helpers = pod.spec.init_containers.iter().filter(|container| injected::is_helper(container));
         let reports: Vec<_> = helpers.filter_map(|helper| status.report_of(&helper.name)?.ok()).collect();
         let mut bundles = Vec::new();
-        for name in injected.bundles().filter(|name| names::is_published(name)) {
+        let admitted = injected.admitted_digests();
+        for name in ours(injected.bundles()) {
             let mut got: Vec<_> =
-                reports.iter().filter_map(|report| report.bundles.get(name).cloned()).map(Some).collect();
+                reports.iter().filter_map(|report| report.bundles.get(name)).map(|digest| Some(kept(digest))).collect();
             if got.is_empty() {
-                got.push(injected.admitted_digest(name).map(Into::into));
+                got.push(admitted.get(name).map(|&digest| kept(digest)));
             }
             bundles.extend(got.into_iter().map(|digest| (name.to_owned(), digest)));
         }
@@ -98,28 +133,36 @@ impl Parts {
             .iter()
             .chain(&*pod.spec.containers)
             .filter(|container| !injected::is_helper(container));
+        let has_few_labels = pod.labels().len() <= MAX_LABELS;
         PodRecord {
-            labels: pod.labels().clone(),
+            labels: if has_few_labels { pod.labels().clone() } else { Labels::new() },
             bundles,
-            variables: sources
-                .filter_map(injected::variables_config_map)
-                .filter(|name| names::is_published(name))
-                .map(Into::into)
-                .collect(),
-            settings: pod.annotation(injected::SETTINGS).map(Into::into),
-            counts: !self.leaving
+            variables: ours(sources.filter_map(injected::variables_config_map)).into_iter().map(Into::into).collect(),
+            settings: pod.annotation(injected::SETTINGS).map(kept),
+            counts: has_few_labels
+                && !self.leaving
                 && !matches!(status.phase.as_str(), "Succeeded" | "Failed")
                 && skip::pod(pod, &injected).is_none()
                 && own_containers.any(|container| skip::container(pod, container, skip_containers).is_none()),
             ready: status.conditions.iter().any(|condition| condition.kind == "Ready" && condition.status == "True"),
-            owner: self.owner.clone(),
+            owner: self.owner.as_ref().map(|(kind, name)| (kept(kind), kept(name))),
         }
     }
 }
 
+/// Each name once. One that no ConfigMap can have is left out.
+fn ours<'a>(names: impl Iterator<Item = &'a str>) -> BTreeSet<&'a str> {
+    names.filter(|name| names::is_published(name) && is_dns_subdomain(name)).collect()
+}
+
+/// A pod's author can write text of any length where a digest or a name belongs.
+fn kept(text: &str) -> String {
+    shortened(text.into(), 253)
+}
+
 /// A Deployment's ReplicaSet is named after it and the template's hash, which saves us a right to read ReplicaSets.
-fn owner(metadata: &ObjectMeta) -> Option<(String, String)> {
-    let owner = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
+fn owner(metadata: &StoredMetadata) -> Option<(String, String)> {
+    let owner = metadata.owner_references.iter().find(|owner| owner.controller == Some(true))?;
     let hash = metadata.labels.as_ref().and_then(|labels| labels.get("pod-template-hash"));
     let deployment = hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-'));
     Some(match (owner.api_version.as_str(), owner.kind.as_str(), deployment) {

@@ -69,7 +69,12 @@ impl<'a> Editor<'_, 'a> {
         // A user may point a variable at our bundle too, so ours are only picked out once the store has changed.
         let store_changed = ours().any(unwanted);
         let variables = target.map(|target| target.variables);
-        let environment = Environment { container, variables, config_map_prefix: self.grant.variables_prefix };
+        let environment = Environment {
+            container,
+            variables,
+            config_map_prefix: self.grant.variables_prefix,
+            waits_for_config_map: self.grant.waits_for_variables,
+        };
         if environment.write(&mut injection.patch, path, |variable| store_changed && self.looks_like_ours(variable)) {
             injection.variables.extend(variables);
         }

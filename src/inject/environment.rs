@@ -97,6 +97,7 @@ pub struct Environment<'a> {
     /// `None` for a container that gets nothing.
     pub variables: Option<&'a Variables>,
     pub config_map_prefix: &'a str,
+    pub waits_for_config_map: bool,
 }
 
 impl Environment<'_> {
@@ -139,10 +140,10 @@ impl Environment<'_> {
             .filter(|_| by_config_map)
             .map(|variables| [self.config_map_prefix, &variables.digest].concat());
         let is_there = container.env_from.first().and_then(variables_config_map) == wanted.as_deref();
-        // Optional, so that a container starts even where a quota leaves no room for the ConfigMap.
+        // Where it is optional, a container starts even if a quota leaves no room for the ConfigMap.
         let entry = wanted
             .filter(|_| !is_there)
-            .map(|name| serde_json::json!({"configMapRef": {"name": name, "optional": true}}));
+            .map(|name| serde_json::json!({"configMapRef": {"name": name, "optional": !self.waits_for_config_map}}));
         let unwanted = |source: &VariableSource| variables_config_map(source).is_some() && !(is_there && by_config_map);
         patch.edit_list(
             &[pointer, "/envFrom"].concat(),

@@ -49,11 +49,13 @@ pub fn inject(pod: &Pod, before: &Pod, settings: &Settings, options: &Options) -
             Position::End,
             &mounts,
         );
-        Environment { container, variables: Some(variables), config_map_prefix: names::VARIABLES }.write(
-            &mut patch,
-            &pointer,
-            |_| false,
-        );
+        Environment {
+            container,
+            variables: Some(variables),
+            config_map_prefix: names::VARIABLES,
+            waits_for_config_map: false,
+        }
+        .write(&mut patch, &pointer, |_| false);
     }
     patch
 }

@@ -1,7 +1,7 @@
 //! Which parts of a pod are ours. They are known by their structure: users may pick our names, and a debug copy loses
 //! annotations and perhaps init containers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::variable::RECORDED;
 use super::view::{Container, Mount, Pod, VariableSource, Volume};
@@ -51,9 +51,15 @@ pub struct Injected<'a> {
 impl<'a> Injected<'a> {
     pub fn find(pod: &'a Pod) -> Self {
         let candidates = || pod.spec.volumes.iter().filter(|volume| volume.name.starts_with("rootgraft-"));
+        // By the volume's name, and by whether a helper mounts it.
+        let mut all_mounts = BTreeMap::<_, Vec<_>>::new();
+        for container in pod.all_containers() {
+            for mount in container.volume_mounts.iter().filter(|mount| mount.name.starts_with("rootgraft-")) {
+                all_mounts.entry((mount.name.as_str(), is_helper(container))).or_default().push(mount);
+            }
+        }
         let mounts = |volume: &'a Volume, by_helpers: bool| {
-            let containers = pod.all_containers().filter(move |container| is_helper(container) == by_helpers);
-            containers.flat_map(|container| container.volume_mounts.iter()).filter(|mount| mount.name == volume.name)
+            all_mounts.get(&(volume.name.as_str(), by_helpers)).into_iter().flatten()
         };
         let is_unmounted = |volume| mounts(volume, false).next().is_none();
         let is_roots = |volume: &'a Volume| {
@@ -111,9 +117,9 @@ impl<'a> Injected<'a> {
             .flat_map(Volume::projected_config_maps)
     }
 
-    /// The digest that a bundle had at admission, if it had one.
-    pub fn admitted_digest(&self, config_map: &str) -> Option<&'a str> {
-        let mut entries = self.pod.annotation(BUNDLES)?.split(',').filter_map(|entry| entry.split_once('='));
-        entries.find(|(name, digest)| *name == config_map && !digest.is_empty()).map(|(_, digest)| digest)
+    /// The digest that each bundle had at admission, if it had one.
+    pub fn admitted_digests(&self) -> BTreeMap<&'a str, &'a str> {
+        let entries = self.pod.annotation(BUNDLES).unwrap_or_default().split(',');
+        entries.filter_map(|entry| entry.split_once('=')).filter(|(_, digest)| !digest.is_empty()).collect()
     }
 }

@@ -1,16 +1,19 @@
-//! Pod injection.
+//! Pod injection: the view of a pod, the facts, the decision, the plan and the patch, in that order.
 //!
 //! The plan is made from the user's parts of the pod alone. The patch then keeps those of our parts that the plan
 //! wants, removes the rest and adds what is missing. So a first call, a repeated call, a restored backup and a debug
 //! copy all take one path.
 
+pub mod decision;
 mod edit;
 mod environment;
-pub mod ephemeral;
+mod ephemeral;
+pub mod facts;
 #[cfg(test)]
 mod generator;
 mod helpers;
 pub mod injected;
+pub mod limits;
 pub mod mounts;
 mod plan;
 pub mod skip;
@@ -41,6 +44,8 @@ pub struct Grant<'a> {
     pub settings: &'a Settings,
     /// Starts the name of a ConfigMap of variables.
     pub variables_prefix: &'a str,
+    /// Whether a container is kept from starting until that ConfigMap is there.
+    pub waits_for_variables: bool,
 }
 
 pub struct Injection<'a> {
@@ -48,13 +53,15 @@ pub struct Injection<'a> {
     pub warnings: Vec<String>,
     /// The variables that some container now reads from a ConfigMap.
     pub variables: Vec<&'a Variables>,
+    /// Containers whose own mounts leave no place for a store.
+    pub unreachable: Vec<&'a str>,
 }
 
 /// With no bundles in the grant, this removes what an earlier injection left.
 pub fn inject<'a>(pod: &'a Pod, injected: &Injected<'a>, grant: &Grant<'a>, options: &'a Options) -> Injection<'a> {
     let mut plan = Plan::new(pod, injected, grant, options);
-    let mut injection =
-        Injection { patch: Patch::default(), warnings: std::mem::take(&mut plan.warnings), variables: Vec::new() };
+    let (warnings, unreachable) = (std::mem::take(&mut plan.warnings), std::mem::take(&mut plan.unreachable));
+    let mut injection = Injection { patch: Patch::default(), warnings, variables: Vec::new(), unreachable };
     edit::Editor { pod, injected, grant, options, plan: &plan }.write(&mut injection);
     injection
 }

@@ -15,6 +15,7 @@ pub struct Plan<'a> {
     pub stores: Vec<Store<'a>>,
     pub targets: Vec<Recipient<'a>>,
     pub warnings: Vec<String>,
+    pub unreachable: Vec<&'a str>,
 }
 
 /// One volume and the helper that fills it, for all containers that would get the same contents.
@@ -42,6 +43,7 @@ impl<'a> Plan<'a> {
             stores: Vec::new(),
             targets: Vec::new(),
             warnings: Vec::new(),
+            unreachable: Vec::new(),
         };
         let containers = pod.spec.containers.iter().chain(&*pod.spec.init_containers);
         for container in containers.filter(|container| !grant.bundles.is_empty() && !injected::is_helper(container)) {
@@ -56,7 +58,7 @@ impl<'a> Plan<'a> {
         let layout = Layout::of(pod, injected, container);
         self.warnings.extend(layout.warnings(&container.name));
         if layout.paths.is_empty() {
-            return;
+            return self.unreachable.push(&container.name);
         }
         let java = JavaChoice::of(container, &layout);
         // Named after all that decides its contents: a later pass keeps a store exactly if it is still right.

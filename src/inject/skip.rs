@@ -17,7 +17,6 @@ pub const OFFLINE: &str = "it was prepared by `rootgraft inject`";
 
 /// Why the pod is left alone, if it is.
 pub fn pod(pod: &Pod, injected: &Injected) -> Option<&'static str> {
-    let says_false = |value: Option<&str>| value.is_some_and(|value| value.trim().eq_ignore_ascii_case("false"));
     let priority = pod.spec.priority_class_name.as_deref();
     if says_false(pod.labels().get(INJECT).map(String::as_str)) {
         Some("it opted out with the label rootgraft.dev/inject: \"false\"")
@@ -34,6 +33,10 @@ pub fn pod(pod: &Pod, injected: &Injected) -> Option<&'static str> {
     } else {
         None
     }
+}
+
+pub fn says_false(value: Option<&str>) -> bool {
+    value.is_some_and(|value| value.trim().eq_ignore_ascii_case("false"))
 }
 
 /// Why one of the user's containers is left alone, if it is.

@@ -34,7 +34,7 @@ fn under(spec: &Value, object: &Value) -> Outcome {
     let settings = Settings::of(&policy.iter().collect::<Vec<_>>(), &mut Vec::new());
     let bundles = policy.iter().map(|policy| (policy.config_map.as_str(), "digest")).collect();
     let (pod, options) = (Pod::deserialize(object).unwrap(), options());
-    let grant = Grant { bundles, settings: &settings, variables_prefix: names::VARIABLES };
+    let grant = Grant { bundles, settings: &settings, variables_prefix: names::VARIABLES, waits_for_variables: false };
     let injection = inject(&pod, &Injected::find(&pod), &grant, &options);
     let (pod, operations) = applied(object, injection.patch);
     Outcome { pod, operations, warnings: injection.warnings }

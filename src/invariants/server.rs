@@ -43,10 +43,10 @@ fn as_policy(object: &Value) {
     let mut fields = object.as_object().cloned().unwrap_or_default();
     convert(&mut fields, Version::V1alpha1);
     convert(&mut fields, Version::V1);
-    let Ok(object) = kube::core::DynamicObject::deserialize(Value::from(fields)) else { return };
-    let labels = LabelPolicy::new(object.clone());
+    let Ok(object) = crate::policy::object::PolicyObject::deserialize(Value::from(fields)) else { return };
+    let labels = LabelPolicy::new(&object);
     std::hint::black_box(labels.typical_namespaces().iter().all(|(name, found)| labels.matches(name, found)));
-    let policy = Policy::new(object, &[]);
+    let policy = Policy::new(&object, &[]);
     let flags = Settings::of(&[&policy], &mut Vec::new()).helper_flags.concat();
     assert!(!policy.problems.is_empty() || flags.chars().all(|c| c.is_ascii_graphic() && !"$'\"\\".contains(c)));
 }
@@ -54,8 +54,12 @@ fn as_policy(object: &Value) {
 fn as_pod(object: &Value) {
     let Ok(view) = Pod::deserialize(object) else { return };
     let (settings, options) = (Settings::of(&[], &mut Vec::new()), Options::default());
-    let grant =
-        Grant { bundles: vec![("rootgraft-cluster-p", "")], settings: &settings, variables_prefix: names::VARIABLES };
+    let grant = Grant {
+        bundles: vec![("rootgraft-cluster-p", "")],
+        settings: &settings,
+        variables_prefix: names::VARIABLES,
+        waits_for_variables: false,
+    };
     let patch = inject::inject(&view, &Injected::find(&view), &grant, &options).patch.into_json();
     assert!(serde_json::from_slice::<json_patch::Patch>(&patch).is_ok());
 }

@@ -1,240 +1,112 @@
-//! What every replica keeps of the cluster, and the few live calls that admission makes.
+//! What every replica keeps of the cluster. `sync` fills it.
 
-use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use k8s_openapi::api::authentication::v1::SelfSubjectReview;
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
-use k8s_openapi::api::core::v1 as core;
-use kube::api::PostParams;
-use kube::core::ObjectMeta;
-use kube::runtime::watcher::Config;
-use kube::{Api, Client, ResourceExt};
-use parking_lot::Mutex;
-use tokio::sync::watch;
-use tokio::time::timeout;
-use tracing::warn;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{Notify, watch};
 
-use super::mirror::Mirror;
-use super::policy_api;
-use super::request::{Failure, bounded};
-use crate::bundle::sources;
-use crate::publish::config_maps;
-
-use super::lookups::{Cluster, Namespace};
-use super::snapshot::Snapshot;
-use crate::bundle::gather::Fetched;
-use crate::bundle::resolved::Contents;
+use super::table::Table;
+use crate::api::selector::Labels;
+use crate::api::status::TrustStatus;
 use crate::labels::LabelPolicy;
-use crate::metrics::Metrics;
 use crate::policy::compiled::Policy;
-use crate::policy::permissions::Permission;
-use crate::policy::reference::Reference;
-use crate::policy::{Installation, names};
-use crate::review::admission::User;
+use crate::policy::id::PolicyId;
+use crate::policy::index::PolicyIndex;
+use crate::policy::names;
+use crate::publish::deleted::Deleted;
 
-/// For each wait inside a review. Together they stay below the API server's timeout.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub const REQUIRED_LABEL: &str = "rootgraft.dev/required";
 
+#[derive(Debug, Default, PartialEq)]
+pub struct Namespace {
+    pub labels: Labels,
+    pub terminating: bool,
+    pub uid: String,
+    pub resource_version: String,
+}
+
+impl Namespace {
+    /// Whether it would rather have no pod than one without trust.
+    pub fn is_required(&self) -> bool {
+        self.labels.get(REQUIRED_LABEL).is_some_and(|value| value == "true")
+    }
+}
+
+/// Each table is grouped by namespace. Cluster-scoped objects are in the group without a name.
+#[derive(Default)]
 pub struct Caches {
-    pub client: Client,
-    pub metrics: Arc<Metrics>,
-    pub installation: Installation,
-    pub namespaces: Mirror<Arc<Namespace>>,
-    pub published: Mirror<Contents>,
-    /// `None` until everything has been listed.
-    pub snapshot: watch::Sender<Option<Arc<Snapshot>>>,
-    contents: Mutex<HashSet<Contents>>,
-    username: OnceLock<String>,
+    pub namespaces: Table<String, Arc<Namespace>>,
+    /// Trust policies of both kinds. A change of status is no change here.
+    pub policies: Table<String, Arc<Policy>>,
+    pub statuses: Table<String, Arc<TrustStatus>>,
+    pub status_changed: Notify,
+    pub label_policies: Table<String, Arc<LabelPolicy>>,
+    /// The fingerprint of each published ConfigMap. Keeping their contents would let tenants fill our memory.
+    pub published: Table<String, String>,
+    pub deleted: Mutex<Deleted>,
+    /// The addresses by which pods reach the API server.
+    pub api_hosts: OnceLock<Vec<String>>,
+    /// The user that the server runs as.
+    pub username: OnceLock<String>,
+    /// The cluster policies, with the version of that group of `policies` from which it was built.
+    index: RwLock<(u64, Arc<PolicyIndex>)>,
+    is_listed: watch::Sender<bool>,
 }
 
 impl Caches {
-    pub fn new(client: Client, installation: Installation, metrics: Arc<Metrics>) -> Self {
-        Self {
-            client,
-            metrics,
-            installation,
-            namespaces: Mirror::default(),
-            published: Mirror::default(),
-            snapshot: watch::Sender::new(None),
-            contents: Mutex::default(),
-            username: OnceLock::new(),
+    pub fn policy(&self, id: &PolicyId) -> Option<Arc<Policy>> {
+        self.policies.get(id.group(), &id.name)
+    }
+
+    pub fn status(&self, id: &PolicyId) -> Arc<TrustStatus> {
+        self.statuses.get(id.group(), &id.name).unwrap_or_default()
+    }
+
+    /// The policies that have this namespace in scope, in order of precedence.
+    pub fn policies_in(&self, namespace: &str, labels: &Labels) -> Vec<Arc<Policy>> {
+        let mut policies = self.index().in_namespace(namespace, labels);
+        if !namespace.is_empty() {
+            policies.extend(self.policies.rows(namespace).into_values());
         }
+        policies
     }
 
-    /// Runs for ever.
-    pub async fn watch(&self) {
-        let whoami = || async {
-            Api::all(self.client.clone()).create(&PostParams::default(), &SelfSubjectReview::default()).await
-        };
-        let identity: Option<SelfSubjectReview> = insist("our own user name", whoami).await;
-        if let Some(username) = identity.and_then(|review| review.status?.user_info?.username) {
-            let _ = self.username.set(username);
+    /// The policy that publishes this ConfigMap.
+    pub fn publisher_of(&self, namespace: &str, config_map: &str) -> Option<PolicyId> {
+        let id = names::publisher_of(config_map, namespace)?;
+        if !names::may_be_shortened(config_map) {
+            return self.policy(&id).map(|_| id);
         }
-        let api_hosts = api_hosts(&self.client).await;
+        let mut policies = self.policies.rows(id.group()).into_values();
+        policies.find(|policy| policy.config_map == config_map).map(|policy| policy.id.clone())
+    }
 
-        let (client, metrics) = (|| self.client.clone(), &self.metrics);
-        let [cluster_wide, namespaced] = [Mirror::default(), Mirror::default()];
-        let labels = Mirror::default();
-        let ours = Config::default().labels(config_maps::SELECTOR);
-        let policies = |kind| policy_api(&self.client, kind, None);
-        let compile = |policy| Some(Arc::new(Policy::new(policy, &api_hosts)));
-        let compile_labels = |policy| Some(Arc::new(LabelPolicy::new(policy)));
-        let snapshots = async {
-            let mut changes = [cluster_wide.subscribe(), namespaced.subscribe(), labels.subscribe()];
-            tokio::join!(
-                cluster_wide.listed(),
-                namespaced.listed(),
-                labels.listed(),
-                self.namespaces.listed(),
-                self.published.listed()
-            );
-            loop {
-                let trust = [cluster_wide.values(), namespaced.values()].concat();
-                self.snapshot.send_replace(Some(Arc::new(Snapshot::new(trust, labels.values(), api_hosts.clone()))));
-                // Lets the watches take in a burst of changes, which then costs one rebuild.
-                tokio::time::sleep(Duration::from_millis(5)).await;
-                let _ = futures::future::select_all(changes.iter_mut().map(|change| Box::pin(change.changed()))).await;
-            }
-        };
-        tokio::select! {
-            () = self.namespaces.mirror(Api::all(client()), Config::default(), metrics, |namespace| Some(reduced(namespace))) => {}
-            () = self.published.mirror(Api::all(client()), ours, metrics, |config_map| self.contents_of(config_map)) => {}
-            () = cluster_wide.mirror(policies("ClusterTrustPolicy"), Config::default(), metrics, compile) => {}
-            () = namespaced.mirror(policies("TrustPolicy"), Config::default(), metrics, compile) => {}
-            () = labels.mirror(policies("NamespaceLabelPolicy"), Config::default(), metrics, compile_labels) => {}
-            () = snapshots => {}
+    /// It is rebuilt when it is next needed, so a burst of changes costs one rebuild.
+    fn index(&self) -> Arc<PolicyIndex> {
+        let version = self.policies.version("");
+        let (built_from, index) = self.index.read().clone();
+        if built_from == version {
+            return index;
         }
+        let index = Arc::new(PolicyIndex::new(self.policies.rows("").into_values().collect()));
+        *self.index.write() = (version, index.clone());
+        index
     }
 
-    pub async fn listed(&self) -> Arc<Snapshot> {
-        let mut snapshots = self.snapshot.subscribe();
-        let listed = snapshots.wait_for(Option::is_some).await;
-        listed.ok().and_then(|snapshot| snapshot.clone()).unwrap_or_default()
+    /// By name.
+    pub fn all_label_policies(&self) -> Vec<Arc<LabelPolicy>> {
+        self.label_policies.rows("").into_values().collect()
     }
 
-    fn contents_of(&self, config_map: core::ConfigMap) -> Option<Contents> {
-        names::is_published(&config_map.name_any()).then(|| {
-            let mut data = config_map.data.unwrap_or_default();
-            // We write none, so any makes the ConfigMap differ from what it should be.
-            data.extend(
-                config_map.binary_data.into_iter().flat_map(BTreeMap::into_keys).map(|key| (key, String::new())),
-            );
-            self.shared(Arc::new(data))
-        })
+    pub fn mark_listed(&self) {
+        self.is_listed.send_replace(true);
     }
 
-    /// The one copy of these contents. It saves memory, and makes equal contents quick to compare.
-    pub fn shared(&self, data: Contents) -> Contents {
-        let mut contents = self.contents.lock();
-        if let Some(known) = contents.get(&data) {
-            return known.clone();
-        }
-        if contents.len() == contents.capacity() {
-            contents.retain(|known| Arc::strong_count(known) > 1);
-        }
-        contents.insert(data.clone());
-        data
-    }
-}
-
-impl Cluster for Caches {
-    fn installation(&self) -> &Installation {
-        &self.installation
+    pub fn is_listed(&self) -> bool {
+        *self.is_listed.borrow()
     }
 
-    async fn snapshot(&self) -> Option<Arc<Snapshot>> {
-        let current = self.snapshot.borrow().clone();
-        if current.is_some() { current } else { timeout(PATIENCE, self.listed()).await.ok() }
-    }
-
-    async fn namespace(&self, name: &str) -> Result<Arc<Namespace>, String> {
-        if let Some(cached) = self.namespaces.get("", name) {
-            return Ok(cached);
-        }
-        let api = Api::all(self.client.clone());
-        let found = timeout(PATIENCE * 2, Box::pin(bounded(api.get(name))))
-            .await
-            .map_err(|_| "the API server is slow to answer")?;
-        found.map(reduced).map_err(|failure| failure.to_string())
-    }
-
-    fn namespaces(&self) -> Vec<(String, Arc<Namespace>)> {
-        let namespaces = self.namespaces.read();
-        namespaces.values().flatten().map(|(name, namespace)| (name.clone(), namespace.clone())).collect()
-    }
-
-    async fn obstacle(&self, namespace: &str, config_map: &str) -> Option<String> {
-        if self.published.get(namespace, config_map).is_some() {
-            return None;
-        }
-        // When in doubt, inject: the controller keeps trying, and the kubelet waits for it.
-        timeout(PATIENCE, Box::pin(config_maps::refusal(&self.client, namespace, config_map))).await.ok()?
-    }
-
-    async fn fetch(&self, source: &Reference) -> Fetched {
-        sources::fetch(&self.client, &self.installation, source).await
-    }
-
-    async fn permits(&self, user: &User, permission: &Permission) -> Result<bool, String> {
-        let spec = SubjectAccessReviewSpec {
-            user: Some(user.username.clone()),
-            uid: user.uid.clone(),
-            groups: Some(user.groups.clone()),
-            extra: Some(user.extra.clone()),
-            resource_attributes: Some(ResourceAttributes {
-                verb: Some(permission.verb.into()),
-                group: Some(permission.group.into()),
-                resource: Some(permission.resource.into()),
-                namespace: permission.namespace.clone(),
-                name: permission.name.clone(),
-                ..ResourceAttributes::default()
-            }),
-            non_resource_attributes: None,
-        };
-        let (api, review) =
-            (Api::all(self.client.clone()), SubjectAccessReview { spec, ..SubjectAccessReview::default() });
-        let review =
-            bounded(api.create(&PostParams::default(), &review)).await.map_err(|failure| failure.to_string())?;
-        Ok(review.status.is_some_and(|status| status.allowed))
-    }
-
-    fn is_us(&self, user: &User) -> bool {
-        self.username.get() == Some(&user.username)
-    }
-}
-
-fn reduced(namespace: core::Namespace) -> Arc<Namespace> {
-    let ObjectMeta { labels, deletion_timestamp, uid, resource_version, .. } = namespace.metadata;
-    Arc::new(Namespace {
-        labels: labels.unwrap_or_default(),
-        terminating: deletion_timestamp.is_some(),
-        uid: uid.unwrap_or_default(),
-        resource_version: resource_version.unwrap_or_default(),
-    })
-}
-
-/// The addresses by which pods reach the API server: its Service's, and ours if the platform gives pods another.
-async fn api_hosts(client: &Client) -> Vec<String> {
-    let services = Api::<core::Service>::namespaced(client.clone(), "default");
-    let service = insist("the address of the Service default/kubernetes", || services.get("kubernetes")).await;
-    let mut hosts = service.and_then(|service| service.spec?.cluster_ips).unwrap_or_default();
-    hosts.extend(std::env::var("KUBERNETES_SERVICE_HOST").ok().filter(|host| !hosts.contains(host)));
-    hosts
-}
-
-/// Tries until the API server gives a final answer, so that all replicas come to the same one.
-async fn insist<T, F: Future<Output = kube::Result<T>>>(what: &str, call: impl Fn() -> F) -> Option<T> {
-    loop {
-        match bounded(call()).await {
-            Ok(value) => return Some(value),
-            Err(failure @ Failure { code: Some(403 | 404), .. }) => {
-                warn!(%failure, "going on without {what}");
-                return None;
-            }
-            Err(failure) => warn!(%failure, "waiting for {what}"),
-        }
-        tokio::time::sleep(Duration::from_secs(1)).await;
+    pub async fn listed(&self) {
+        let _ = self.is_listed.subscribe().wait_for(|listed| *listed).await;
     }
 }

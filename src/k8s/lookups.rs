@@ -1,42 +1,42 @@
-//! What admission needs to know of the cluster. The caches implement it, so neither side imports the other.
+//! The few live calls that admission makes.
 
 use std::sync::Arc;
 
-use super::snapshot::Snapshot;
-use crate::api::selector::Labels;
-use crate::bundle::gather::Fetched;
-use crate::policy::Installation;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+use kube::Api;
+use kube::api::PostParams;
+
+use super::Remote;
+use super::caches::Namespace;
+use super::request::{Failure, bounded};
+use super::sync::reduced;
 use crate::policy::permissions::Permission;
-use crate::policy::reference::Reference;
 use crate::review::admission::User;
 
-#[derive(Debug, PartialEq)]
-pub struct Namespace {
-    pub labels: Labels,
-    pub terminating: bool,
-    pub uid: String,
-    pub resource_version: String,
-}
+impl Remote {
+    pub async fn namespace(&self, name: &str) -> Result<Arc<Namespace>, Failure> {
+        bounded(Api::all(self.client.clone()).get(name)).await.map(reduced)
+    }
 
-pub trait Cluster: Send + Sync + 'static {
-    fn installation(&self) -> &Installation;
-
-    /// The policies, or `None` if they have not been listed within a few seconds.
-    fn snapshot(&self) -> impl Future<Output = Option<Arc<Snapshot>>> + Send;
-
-    /// From the cache, or by one live look-up.
-    fn namespace(&self, name: &str) -> impl Future<Output = Result<Arc<Namespace>, String>> + Send;
-
-    /// Every cached namespace.
-    fn namespaces(&self) -> Vec<(String, Arc<Namespace>)>;
-
-    /// Why a ConfigMap that is not there yet will not come either, if that is so.
-    fn obstacle(&self, namespace: &str, config_map: &str) -> impl Future<Output = Option<String>> + Send;
-
-    fn fetch(&self, source: &Reference) -> impl Future<Output = Fetched> + Send;
-
-    fn permits(&self, user: &User, permission: &Permission) -> impl Future<Output = Result<bool, String>> + Send;
-
-    /// Whether this is the user that the server runs as.
-    fn is_us(&self, user: &User) -> bool;
+    pub async fn permits(&self, user: &User, permission: &Permission) -> Result<bool, Failure> {
+        let spec = SubjectAccessReviewSpec {
+            user: Some(user.username.clone()),
+            uid: user.uid.clone(),
+            groups: Some(user.groups.clone()),
+            extra: Some(user.extra.clone()),
+            resource_attributes: Some(ResourceAttributes {
+                verb: Some(permission.verb.into()),
+                group: Some(permission.group.into()),
+                resource: Some(permission.resource.into()),
+                namespace: permission.namespace.clone(),
+                name: permission.name.clone(),
+                ..ResourceAttributes::default()
+            }),
+            non_resource_attributes: None,
+        };
+        let (api, review) =
+            (Api::all(self.client.clone()), SubjectAccessReview { spec, ..SubjectAccessReview::default() });
+        let review = bounded(api.create(&PostParams::default(), &review)).await?;
+        Ok(review.status.is_some_and(|status| status.allowed))
+    }
 }

@@ -1,18 +1,40 @@
-//! What every controller needs to talk to the API server: the client, caches, the Lease, status and Events.
+//! What every controller needs to talk to the API server: the client, caches, the Lease, the work queue, status and
+//! Events.
 
 pub mod caches;
 pub mod client;
+pub mod events;
 pub mod lease;
-pub mod lookups;
+mod lookups;
 pub mod mirror;
-pub mod report;
+pub mod queue;
 pub mod request;
-pub mod snapshot;
+pub mod schedule;
+pub mod status;
+pub mod sync;
+pub mod table;
+pub mod watch;
 
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
+use std::sync::Arc;
+
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, PatchParams};
+
+use crate::metrics::Metrics;
+use crate::policy::Installation;
 
 /// The name under which the controllers write.
 pub const FIELD_MANAGER: &str = "rootgraft";
+
+/// The real cluster. Each loop names the calls that it makes in a trait, which this and a fake implement.
+pub struct Remote {
+    pub client: kube::Client,
+    pub installation: Arc<Installation>,
+    pub metrics: Arc<Metrics>,
+}
+
+pub fn patch_parameters() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
+}
 
 /// Across the cluster if there is no namespace.
 pub fn dynamic_api(client: &kube::Client, namespace: Option<&str>, resource: &ApiResource) -> Api<DynamicObject> {

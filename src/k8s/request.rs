@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-/// How many calls one controller makes at a time.
-pub const CONCURRENCY: usize = 8;
 const DEADLINE: Duration = Duration::from_secs(8);
 
 #[derive(Debug, thiserror::Error)]
@@ -15,6 +13,11 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// Whether the API server dealt with the call, and was not just away or too busy.
+    pub fn is_answer(&self) -> bool {
+        self.code.is_some_and(|code| !matches!(code, 429 | 502..=504))
+    }
+
     pub fn code_of(error: &anyhow::Error) -> Option<u16> {
         error.downcast_ref::<Self>()?.code
     }
@@ -38,6 +41,10 @@ impl From<kube::Error> for Failure {
 }
 
 pub async fn bounded<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
-    let too_slow = |_| Failure { code: None, message: format!("the API server did not answer within {DEADLINE:?}") };
-    Ok(tokio::time::timeout(DEADLINE, call).await.map_err(too_slow)??)
+    within(DEADLINE, call).await
+}
+
+pub async fn within<T>(deadline: Duration, call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
+    let too_slow = |_| Failure { code: None, message: format!("the API server did not answer within {deadline:?}") };
+    Ok(tokio::time::timeout(deadline, call).await.map_err(too_slow)??)
 }

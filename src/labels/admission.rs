@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::LabelPolicy;
 use super::rules::Rules;
 use crate::api::selector::Labels;
-use crate::review::admission::{Decision, User, Verdict};
+use crate::review::admission::{Answer, User, Verdict};
 use crate::review::patch::Patch;
 
 #[derive(Deserialize)]
@@ -53,7 +53,7 @@ impl<'a> LabelWrite<'a> {
         }
         let mut patch = Patch::default();
         patch.edit_map("/metadata/labels", self.after, &added);
-        Verdict { decision: Decision::Allow(patch), warnings }
+        Verdict { answer: Answer::Allow(patch), warnings }
     }
 
     fn next_addition(&self, labels: &Labels) -> Option<(&'a str, &'a str, Option<String>)> {
@@ -187,14 +187,14 @@ mod tests {
                 after: after.as_ref(),
             });
             warnings.extend(verdict.warnings);
-            match verdict.decision {
-                Decision::Allow(patch) => json_patch::patch(
+            match verdict.answer {
+                Answer::Allow(patch) => json_patch::patch(
                     &mut object,
                     &serde_json::from_slice::<json_patch::Patch>(&patch.into_json()).unwrap(),
                 )
                 .unwrap(),
-                Decision::Deny(message) => return Err(message),
-                Decision::GiveUp => panic!("namespace webhooks fail closed"),
+                Answer::Deny(message) => return Err(message),
+                Answer::GiveUp => panic!("namespace webhooks fail closed"),
             }
         }
         Ok((object["metadata"]["labels"].take(), warnings))

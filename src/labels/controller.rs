@@ -1,8 +1,10 @@
 //! The controller that brings existing namespaces into line with label policies, and reports on them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
@@ -15,11 +17,13 @@ use super::LabelPolicy;
 use super::audit::Audit;
 use super::status::Compliance;
 use crate::api::namespace_label_policy::LabelStatus;
-use crate::k8s::caches::Caches;
-use crate::k8s::lookups::{Cluster, Namespace};
-use crate::k8s::report::{JustWritten, Occurrence, Subject, patch_parameters, reference};
+use crate::k8s::caches::{Caches, Namespace};
+use crate::k8s::events::{Announcer, Occurrence, reference};
+use crate::k8s::queue::{Queue, Width};
 use crate::k8s::request::{Failure, bounded};
-use crate::k8s::snapshot::Snapshot;
+use crate::k8s::schedule::{Ending, Lane, When};
+use crate::k8s::status::{JustWritten, Subject};
+use crate::k8s::{Remote, patch_parameters};
 
 const NAME: &str = "namespaces";
 /// Namespaces that are written or reported in one pass. Passes start at most once in `PERIOD`.
@@ -30,95 +34,99 @@ const CONCURRENCY: usize = 5;
 const LONGEST_PAUSE: Duration = Duration::from_mins(10);
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
 
-struct Attempt {
+struct LastWrite {
     /// The version that a successful write replaced. While the cache still has it, there is nothing to do.
     replaced: Option<String>,
     /// Changes when a policy does, which starts afresh.
     policies: Vec<(String, i64)>,
-    pause: Duration,
+    /// How many writes came before it.
+    repeats: usize,
     time: Instant,
 }
 
 struct Controller<'a> {
     caches: &'a Caches,
-    attempts: HashMap<String, Attempt>,
+    announcer: &'a Announcer,
+    remote: &'a Remote,
+    attempts: HashMap<String, LastWrite>,
     /// The violation that each namespace's last Event told of.
-    announced: HashMap<String, String>,
+    reported: HashMap<Arc<str>, String>,
     written: JustWritten<LabelStatus>,
 }
 
 /// Runs for ever.
-pub async fn run(caches: &Caches) {
-    let (mut snapshots, mut namespaces) = (caches.snapshot.subscribe(), caches.namespaces.subscribe());
-    let mut controller =
-        Controller { caches, attempts: HashMap::new(), announced: HashMap::new(), written: JustWritten::default() };
-    loop {
-        snapshots.mark_unchanged();
-        namespaces.mark_unchanged();
-        let (again, ()) =
-            tokio::join!(async { controller.pass(&*caches.listed().await).await }, tokio::time::sleep(PERIOD));
-        if !again {
-            tokio::select! { _ = snapshots.changed() => {}, _ = namespaces.changed() => {} }
-        }
-    }
+pub async fn run(caches: &Caches, announcer: &Announcer, remote: &Remote) {
+    let queue = Queue::new(NAME, &remote.metrics);
+    let asker = queue.clone();
+    let _policies = caches.label_policies.subscribe(move |_| asker.ask((), Lane::Shared, When::InTurn));
+    let asker = queue.clone();
+    let _namespaces = caches.namespaces.subscribe(move |_| asker.ask((), Lane::Shared, When::InTurn));
+    let (attempts, reported, written) = Default::default();
+    let controller = tokio::sync::Mutex::new(Controller { caches, announcer, remote, attempts, reported, written });
+    let pass = async |()| {
+        let (mut controller, policies) = (controller.lock().await, caches.all_label_policies());
+        let (again, ()) = tokio::join!(controller.pass(&policies), tokio::time::sleep(PERIOD));
+        if again { Ending::AgainAfter(Duration::ZERO) } else { Ending::Done }
+    };
+    queue.run(|running| Width::ONE.room(running), |()| pass(())).await;
 }
 
 impl Controller<'_> {
     /// Returns whether work is left.
-    async fn pass(&mut self, snapshot: &Snapshot) -> bool {
-        let caches = self.caches;
-        let namespaces = if snapshot.labels.is_empty() { Vec::new() } else { caches.namespaces() };
+    async fn pass(&mut self, policies: &[Arc<LabelPolicy>]) -> bool {
+        let (announcer, remote) = (self.announcer, self.remote);
+        let namespaces = if policies.is_empty() { BTreeMap::new() } else { self.caches.namespaces.rows("") };
         let mut tallies = HashMap::<&str, Compliance>::new();
-        let (mut writes, mut events, mut announced, mut again) = (Vec::new(), Vec::new(), HashMap::new(), false);
-        self.attempts.retain(|_, attempt| attempt.time.elapsed() < attempt.pause + LONGEST_PAUSE);
+        let (mut writes, mut events, mut reported, mut again) = (Vec::new(), 0, HashMap::new(), false);
+        self.attempts.retain(|_, attempt| attempt.time.elapsed() < pause_after(attempt.repeats) + LONGEST_PAUSE);
         for (name, namespace) in
-            namespaces.iter().filter(|(name, namespace)| !namespace.terminating && !caches.installation.excludes(name))
+            namespaces.iter().filter(|(name, namespace)| !namespace.terminating && !remote.installation.excludes(name))
         {
-            let audit = Audit::of(&snapshot.labels, name, &namespace.labels);
+            let audit = Audit::of(policies, name, &namespace.labels);
             for finding in &audit.findings {
                 tallies.entry(&finding.policy.name).or_default().add(name, finding, &audit.conflicts);
             }
-            let has_room = writes.len() + events.len() < PER_PASS;
+            let has_room = writes.len() + events < PER_PASS;
             if !audit.changes.is_empty() {
                 again = true;
-                if has_room && let Some(pause) = self.pause_if_due(name, namespace, &audit) {
-                    writes.push(label(caches, name, namespace, audit, pause).boxed());
+                if has_room && let Some(repeats) = self.repeats_if_due(name, namespace, &audit) {
+                    writes.push(label(remote, announcer, name, namespace, audit, repeats).boxed());
                 }
             } else if let Some(violation) = violation(name, namespace, &audit) {
-                let is_known = self.announced.get(name) == Some(&violation.note);
+                let is_known = self.reported.get(name) == Some(&violation.note);
                 again |= !is_known;
                 if is_known || has_room {
-                    announced.insert(name.clone(), violation.note.clone());
+                    reported.insert(name.clone(), violation.note.clone());
                 }
                 if !is_known && has_room {
-                    events.push(violation.announce(caches).map(|()| None).boxed());
+                    events += 1;
+                    announcer.announce(violation);
                 }
             }
         }
-        self.announced = announced;
-        writes.append(&mut events);
+        self.reported = reported;
         let attempts: Vec<_> = stream::iter(writes).buffer_unordered(CONCURRENCY).collect().await;
         self.attempts.extend(attempts.into_iter().flatten());
-        self.report(snapshot, tallies).await || again
+        self.report(policies, tallies).await || again
     }
 
-    /// The pause to follow a write, if one may be made now.
-    fn pause_if_due(&self, name: &str, namespace: &Namespace, audit: &Audit) -> Option<Duration> {
+    /// How many writes the namespace has had lately, if one more may be made now.
+    fn repeats_if_due(&self, name: &str, namespace: &Namespace, audit: &Audit) -> Option<usize> {
         match self.attempts.get(name) {
             Some(last) if last.replaced.as_ref() == Some(&namespace.resource_version) => None,
             Some(last) if last.policies == generations(audit) => {
-                (last.time.elapsed() >= last.pause).then(|| (last.pause * 2).min(LONGEST_PAUSE))
+                (last.time.elapsed() >= pause_after(last.repeats)).then_some(last.repeats + 1)
             }
-            _ => Some(FIRST_PAUSE),
+            _ => Some(0),
         }
     }
 
-    async fn report(&mut self, snapshot: &Snapshot, mut tallies: HashMap<&str, Compliance>) -> bool {
+    async fn report(&mut self, policies: &[Arc<LabelPolicy>], mut tallies: HashMap<&str, Compliance>) -> bool {
         let mut again = self.written.forget_old();
         let mut statuses = Vec::new();
-        let violating = &self.caches.metrics.violating_namespaces;
+        let violating = &self.remote.metrics.violating_namespaces;
         violating.clear();
-        for policy in &snapshot.labels {
+        for policy in policies {
             let previous = self.written.latest(&policy.uid, &policy.status);
             let status =
                 tallies.remove(policy.name.as_str()).unwrap_or_default().status(policy, previous, Timestamp::now());
@@ -127,7 +135,7 @@ impl Controller<'_> {
         }
         for (policy, status) in statuses {
             again = true;
-            if subject(policy).write_status(self.caches, NAME, &status).await {
+            if subject(policy).write_status(self.remote, NAME, &status).await.is_ok() {
                 self.written.insert(&policy.uid, status);
             }
         }
@@ -138,44 +146,50 @@ impl Controller<'_> {
 /// A replica that has lost the Lease must not go on reporting old figures.
 impl Drop for Controller<'_> {
     fn drop(&mut self) {
-        self.caches.metrics.violating_namespaces.clear();
+        self.remote.metrics.violating_namespaces.clear();
     }
 }
 
+fn pause_after(repeats: usize) -> Duration {
+    let pauses = ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE);
+    pauses.with_max_times(16).build().nth(repeats).unwrap_or(LONGEST_PAUSE)
+}
+
 async fn label(
-    caches: &Caches,
+    remote: &Remote,
+    announcer: &Announcer,
     name: &str,
     namespace: &Namespace,
     audit: Audit<'_>,
-    pause: Duration,
-) -> Option<(String, Attempt)> {
+    repeats: usize,
+) -> Option<(String, LastWrite)> {
     // With the version, a label that someone has set meanwhile is never overwritten.
     let patch =
         Patch::Merge(json!({"metadata": {"resourceVersion": namespace.resource_version, "labels": audit.changes}}));
     let outcome =
-        bounded(Api::<core::Namespace>::all(caches.client.clone()).patch(name, &patch_parameters(), &patch)).await;
+        bounded(Api::<core::Namespace>::all(remote.client.clone()).patch(name, &patch_parameters(), &patch)).await;
     match &outcome {
         Ok(_) => {
             let policy = audit.findings.iter().find(|finding| finding.changes)?.policy;
             let changes: Vec<_> = audit.changes.iter().map(|(key, value)| format!("{key}={value}")).collect();
-            let rival =
-                (pause > FIRST_PAUSE).then(|| format!(" again; if it is changed back, the next write waits {pause:?}"));
+            let rival = (repeats > 0)
+                .then(|| format!(" again; if it is changed back, the next write waits {:?}", pause_after(repeats)));
             let note = format!(
                 "NamespaceLabelPolicy {} set {} on namespace {name}{}",
                 policy.name,
                 changes.join(", "),
                 rival.unwrap_or_default()
             );
-            occurrence(name, namespace, policy, "Labelled", note).announce(caches).await;
+            announcer.announce(occurrence(name, namespace, policy, "Labelled", note));
         }
         Err(Failure { code: Some(404 | 409), .. }) => return None,
         Err(failure) => {
             warn!(namespace = name, %failure, "cannot label a namespace");
-            caches.metrics.reconcile_failed(NAME);
+            remote.metrics.reconcile_failed(NAME);
         }
     }
     let replaced = outcome.is_ok().then(|| namespace.resource_version.clone());
-    Some((name.into(), Attempt { replaced, policies: generations(&audit), pause, time: Instant::now() }))
+    Some((name.into(), LastWrite { replaced, policies: generations(&audit), repeats, time: Instant::now() }))
 }
 
 fn generations(audit: &Audit) -> Vec<(String, i64)> {

@@ -3,15 +3,14 @@
 pub mod admission;
 pub mod audit;
 mod check;
+pub mod conflicts;
 pub mod controller;
 pub mod rules;
 pub mod status;
 
-use kube::core::DynamicObject;
-
 use crate::api::namespace_label_policy::{Action, LabelStatus, NamespaceLabelPolicySpec};
 use crate::api::selector::{Labels, Operator};
-use crate::policy::stored::Stored;
+use crate::policy::object::{PolicyObject, read_spec};
 use crate::policy::syntax::wildcard_matches;
 use crate::review::admission::User;
 
@@ -30,11 +29,10 @@ pub struct LabelPolicy {
 }
 
 impl LabelPolicy {
-    /// It cannot fail, because a stored object that does not fit the schema must not stop a watch.
-    pub fn new(object: DynamicObject) -> Self {
-        let Stored { metadata, spec, status, problems } = Stored::read(object, check::problems);
-        let (name, uid) = (metadata.name.unwrap_or_default(), metadata.uid.unwrap_or_default());
-        Self { name, uid, generation: metadata.generation.unwrap_or_default(), spec, status, problems }
+    pub fn new(object: &PolicyObject) -> Self {
+        let (metadata, (spec, problems)) = (object.metadata.clone(), read_spec(object.spec_text(), check::problems));
+        let (name, uid, generation) = (metadata.name, metadata.uid, metadata.generation);
+        Self { name, uid, generation, spec, status: object.status(), problems }
     }
 
     pub fn matches(&self, name: &str, labels: &Labels) -> bool {
@@ -88,6 +86,6 @@ pub mod samples {
     use super::LabelPolicy;
 
     pub fn policy(name: &str, spec: &Value) -> Arc<LabelPolicy> {
-        Arc::new(LabelPolicy::new(from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap()))
+        Arc::new(LabelPolicy::new(&from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap()))
     }
 }

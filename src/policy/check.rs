@@ -3,9 +3,7 @@
 use super::proxy::ProxyAddress;
 
 use super::syntax::{Problems, consists_of, is_dns_subdomain};
-use crate::api::trust::{
-    ClusterTrustPolicySpec, MAX_SOURCES, Origin, Proxy, TrustBundleSource, VariableChanges, known_variables,
-};
+use crate::api::trust::{ClusterTrustPolicySpec, Origin, Proxy, TrustBundleSource, VariableChanges, known_variables};
 
 /// Java's form of `noProxy` must fit into one argument, which Linux caps at 128 KiB.
 const MAX_NO_PROXY: usize = 200;
@@ -23,9 +21,6 @@ pub(super) fn problems(spec: &ClusterTrustPolicySpec) -> Vec<String> {
     }
     problems.selector("spec.namespaceSelector", &spec.namespace_selector);
     problems.selector("spec.podSelector", &spec.trust.pod_selector);
-    if spec.trust.sources.len() > MAX_SOURCES {
-        problems.add("spec.sources", format_args!("has more than {MAX_SOURCES} entries"));
-    }
     for (index, source) in spec.trust.sources.iter().enumerate() {
         check_source(&mut problems, &format!("spec.sources[{index}]"), source.origin());
     }

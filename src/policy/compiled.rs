@@ -1,66 +1,93 @@
-//! Trust policies. Both kinds become one `Policy`: a TrustPolicy is a cluster policy confined to its namespace.
+//! A trust policy, ready for use. Both kinds become one `Policy`: a TrustPolicy is a cluster policy that is confined
+//! to its namespace.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
-use kube::core::DynamicObject;
+use jiff::Timestamp;
+use serde_json::value::RawValue;
 
 use super::id::PolicyId;
+use super::object::{PolicyObject, read_spec};
 use super::proxy::ProxySettings;
 use super::reference::Reference;
 use super::settings::Settings;
-use super::stored::Stored;
-use super::{check, names};
-use crate::api::selector::Selector;
-use crate::api::status::TrustStatus;
-use crate::api::trust::Origin;
-use crate::api::trust::{ClusterTrustPolicySpec, OnChange};
+use super::{check, limits, names};
+use crate::api::selector::{Labels, Selector};
+use crate::api::trust::{ClusterTrustPolicySpec, OnChange, Origin};
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub struct Policy {
     pub id: PolicyId,
     pub uid: String,
     pub generation: i64,
+    pub created: Timestamp,
     pub spec: ClusterTrustPolicySpec,
-    pub status: TrustStatus,
+    /// The length of the spec as JSON.
+    pub spec_bytes: usize,
     /// The name of its published ConfigMaps.
     pub config_map: String,
     /// Admission refuses a policy that has any. One that was stored all the same is not applied.
     pub problems: Vec<String>,
-    pub proxy: Option<ProxySettings>,
-    /// What a pod gets when no other policy has a say. `None` if this one leaves every setting alone.
-    pub settings: Option<Arc<Settings>>,
+    /// The limit that it is past. Admission refuses that too. A stored one is applied with its last good bundle, and
+    /// `spec` lacks its sources.
+    pub excess: Option<String>,
+    pub(super) proxy: Option<ProxySettings>,
+    /// What a pod gets when no other policy has a say.
+    pub(super) settings_alone: OnceLock<Arc<Settings>>,
 }
 
+/// The API server raises the generation with every change to the spec.
+impl PartialEq for Policy {
+    fn eq(&self, other: &Self) -> bool {
+        (self.generation, &self.uid, &self.id) == (other.generation, &other.uid, &other.id)
+    }
+}
+
+impl Eq for Policy {}
+
 impl Policy {
-    /// From a v1 object of either kind; one with a namespace is a TrustPolicy. It cannot fail, because a stored
-    /// object that does not fit the schema must not stop a watch.
-    pub fn new(object: DynamicObject, api_hosts: &[String]) -> Self {
-        let Stored { metadata, mut spec, status, problems } =
-            Stored::<ClusterTrustPolicySpec, _>::read(object, check::problems);
-        let id = PolicyId { namespace: metadata.namespace, name: metadata.name.unwrap_or_default() };
+    /// From a v1 object of either kind; one with a namespace is a TrustPolicy.
+    pub fn new(object: &PolicyObject, api_hosts: &[String]) -> Self {
+        let (metadata, text) = (&object.metadata, object.spec_text());
+        let excess = limits::excess(text);
+        let trimmed = excess.as_ref().and_then(|_| without_sources(text));
+        let (mut spec, problems) = read_spec(trimmed.as_deref().unwrap_or(text), check::problems);
+        let id = PolicyId { namespace: metadata.namespace.clone(), name: metadata.name.clone() };
         if let Some(namespace) = &id.namespace {
             spec.source_namespace = Some(namespace.clone());
             spec.target_namespaces = vec![namespace.clone()];
             spec.namespace_selector = Selector::default();
         }
-        let trust = &spec.trust;
-        let has_settings = trust.drop_image_certificates.is_some()
-            || trust.public_roots.is_some()
-            || trust.variables.is_some()
-            || trust.proxy.is_some();
-        let mut policy = Self {
-            uid: metadata.uid.unwrap_or_default(),
-            generation: metadata.generation.unwrap_or_default(),
+        spec.trust.conversion_data = None;
+        Self {
+            uid: metadata.uid.clone(),
+            generation: metadata.generation,
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            spec_bytes: text.len(),
             config_map: names::bundle(&id),
             problems,
-            proxy: trust.proxy.as_ref().map(|proxy| ProxySettings::new(proxy, api_hosts)),
-            settings: None,
-            status,
+            excess,
+            proxy: spec.trust.proxy.as_ref().map(|proxy| ProxySettings::new(proxy, api_hosts)),
+            settings_alone: OnceLock::new(),
             id,
             spec,
-        };
-        policy.settings = has_settings.then(|| Arc::new(Settings::merge(&[&policy], &mut Vec::new())));
-        policy
+        }
+    }
+
+    pub fn has_in_scope(&self, namespace: &str, labels: &Labels) -> bool {
+        let listed = &self.spec.target_namespaces;
+        (listed.is_empty() || listed.iter().any(|name| name == namespace))
+            && self.spec.namespace_selector.matches(labels)
+    }
+
+    /// Whether it says anything of a pod's settings, and not only of its roots.
+    pub fn has_settings(&self) -> bool {
+        let trust = &self.spec.trust;
+        trust.drop_image_certificates.is_some()
+            || trust.public_roots.is_some()
+            || trust.variables.is_some()
+            || trust.proxy.is_some()
     }
 
     pub fn origins(&self) -> impl Iterator<Item = (usize, Origin<'_>)> {
@@ -88,6 +115,12 @@ impl Policy {
     }
 }
 
+fn without_sources(spec: &str) -> Option<String> {
+    let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(spec).ok()?;
+    fields.remove("sources");
+    serde_json::to_string(&fields).ok()
+}
+
 #[cfg(test)]
 pub mod samples {
     use serde_json::{Value, from_value, json};
@@ -96,10 +129,10 @@ pub mod samples {
 
     /// A ClusterTrustPolicy for `name`, and a TrustPolicy for `namespace/name`.
     pub fn policy(name: &str, spec: Value) -> Policy {
-        let hosts = ["10.96.0.1".into()];
+        let uid = name;
         let (namespace, name) = name.split_once('/').map_or((None, name), |(namespace, name)| (Some(namespace), name));
-        let mut object = json!({"metadata": {"name": name, "namespace": namespace, "generation": 1}});
+        let mut object = json!({"metadata": {"name": name, "namespace": namespace, "uid": uid, "generation": 1}});
         object["spec"] = spec;
-        Policy::new(from_value(object).unwrap(), &hosts)
+        Policy::new(&from_value(object).unwrap(), &["10.96.0.1".into()])
     }
 }

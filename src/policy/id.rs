@@ -11,6 +11,15 @@ pub struct PolicyId {
 }
 
 impl PolicyId {
+    /// From a cache's group and name. The group is empty for a ClusterTrustPolicy.
+    pub fn new(group: &str, name: &str) -> Self {
+        Self { namespace: (!group.is_empty()).then(|| group.into()), name: name.into() }
+    }
+
+    pub fn group(&self) -> &str {
+        self.namespace.as_deref().unwrap_or_default()
+    }
+
     pub fn is_cluster(&self) -> bool {
         self.namespace.is_none()
     }

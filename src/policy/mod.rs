@@ -1,16 +1,18 @@
 //! Trust policies: what one means, whether it is valid, and what several give a pod together. All of it is pure.
 
-pub mod admission;
 pub mod check;
 pub mod compiled;
 pub mod id;
+pub mod index;
+pub mod limits;
+mod merge;
 pub mod names;
+pub mod object;
 pub mod permissions;
 pub mod proxy;
 pub mod reference;
 pub mod selection;
 pub mod settings;
-pub mod stored;
 pub mod syntax;
 
 /// What the installer decided.

@@ -1,4 +1,7 @@
-//! The names of published ConfigMaps. Running pods refer to them, so they never change.
+//! The names and digests of published ConfigMaps. Running pods refer to them, so they never change.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use super::id::PolicyId;
 use crate::contract::digest;
@@ -11,6 +14,8 @@ pub const OFFLINE: &str = "rootgraft-offline-";
 pub const OFFLINE_VARIABLES: &str = "rootgraft-offline-variables-";
 /// The key under which a ConfigMap holds its PEM.
 pub const BUNDLE_KEY: &str = "bundle.pem";
+/// The label that every published ConfigMap has.
+pub const SELECTOR: &str = "app.kubernetes.io/managed-by=rootgraft";
 const MAX_NAME: usize = 253;
 
 pub fn bundle(policy: &PolicyId) -> String {
@@ -21,6 +26,31 @@ pub fn bundle(policy: &PolicyId) -> String {
     let suffix = digest(name.as_bytes());
     let head = &name[..name.floor_char_boundary(MAX_NAME - suffix.len() - 1)];
     format!("{}-{suffix}", head.trim_end_matches('.'))
+}
+
+/// The digest of a ConfigMap's data. For a bundle it is the bundle's digest, and for variables the end of the name.
+pub fn fingerprint(data: &BTreeMap<String, String>) -> String {
+    if let Some(pem) = data.get(BUNDLE_KEY).filter(|_| data.len() == 1) {
+        return digest(pem.as_bytes());
+    }
+    let lines: Vec<_> = data.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    digest(lines.join("\n").as_bytes())
+}
+
+/// The fingerprint of a ConfigMap with no certificates, or no variables.
+pub fn empty_fingerprint() -> &'static str {
+    static EMPTY: LazyLock<String> = LazyLock::new(|| digest(b""));
+    &EMPTY
+}
+
+pub fn may_be_shortened(config_map: &str) -> bool {
+    config_map.len() >= MAX_NAME - 1
+}
+
+/// The policy that publishes this ConfigMap in `namespace`, unless its name is so long that it was shortened.
+pub fn publisher_of(config_map: &str, namespace: &str) -> Option<PolicyId> {
+    let local = || Some(PolicyId::new(namespace, config_map.strip_prefix(LOCAL)?));
+    config_map.strip_prefix(CLUSTER).map(|name| PolicyId::new("", name)).or_else(local)
 }
 
 /// Whether only the server may write a ConfigMap of this name.

@@ -1,10 +1,12 @@
 //! What a trust policy's author must be allowed to do.
 
+use std::collections::HashSet;
+
 use super::compiled::Policy;
 use super::reference::Reference;
 
 /// Something that a policy's author must be allowed to do themselves.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Permission {
     pub verb: &'static str,
     pub group: &'static str,
@@ -14,10 +16,19 @@ pub struct Permission {
     pub name: Option<String>,
 }
 
+/// The refusal for an author who lacks a permission.
+pub fn lacks(user: &str, field: &str, permission: &Permission) -> String {
+    let Permission { verb, resource, namespace, name, .. } = permission;
+    let name = name.as_ref().map(|name| format!("/{name}")).unwrap_or_default();
+    let place =
+        namespace.as_ref().map_or_else(|| "every namespace".into(), |namespace| format!("namespace {namespace}"));
+    format!("{field}: {user} may not {verb} {resource}{name} in {place}, which this field needs")
+}
+
 /// A policy must not let its author read, or do to pods, what they could not without it. Each permission comes with
 /// the field that needs it.
 pub fn permissions(policy: &Policy, own_namespace: &str) -> Vec<(String, Permission)> {
-    let mut needed = Vec::new();
+    let (mut needed, mut seen) = (Vec::new(), HashSet::new());
     for (index, origin) in policy.origins() {
         let (field, resource, namespace, name) = match policy.reference(origin, own_namespace) {
             Some(Reference::ConfigMap { namespace, name }) => ("configMap", "configmaps", namespace, name),
@@ -25,7 +36,9 @@ pub fn permissions(policy: &Policy, own_namespace: &str) -> Vec<(String, Permiss
             _ => continue,
         };
         let permission = Permission { verb: "get", group: "", resource, namespace: Some(namespace), name: Some(name) };
-        needed.push((format!("spec.sources[{index}].{field}"), permission));
+        if seen.insert(permission.clone()) {
+            needed.push((format!("spec.sources[{index}].{field}"), permission));
+        }
     }
     let trust = &policy.spec.trust;
     let fields =

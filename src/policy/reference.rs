@@ -12,6 +12,13 @@ pub enum Reference {
     TrustBundles(TrustBundleSource),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SourceKind {
+    ConfigMap,
+    Secret,
+    TrustBundle,
+}
+
 impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -5,41 +5,72 @@ use std::sync::Arc;
 use super::compiled::Policy;
 use super::settings::Settings;
 use crate::api::selector::Labels;
+use crate::api::status::{Condition, LIMIT_EXCEEDED, READY, TrustStatus};
+
+/// A policy, and what it can give a pod in one namespace now.
+#[derive(Clone)]
+pub struct Offer<'a> {
+    pub policy: &'a Policy,
+    /// The digest of its bundle. With none and no obstacle, the pod waits for the first bundle.
+    pub digest: Option<&'a str>,
+    /// Why it can give nothing.
+    pub obstacle: Option<&'a str>,
+}
+
+impl<'a> Offer<'a> {
+    /// Pods wait for a TrustPolicy's first bundle, but not for a cluster policy's: one typo must not stop a cluster.
+    pub fn new(policy: &'a Policy, digest: Option<&'a str>, is_past_limit: bool) -> Self {
+        let obstacle = match digest {
+            _ if !policy.problems.is_empty() => Some("it is invalid; see its status"),
+            None if is_past_limit || policy.excess.is_some() => Some("it is past a limit; see its status"),
+            None if policy.id.is_cluster() => Some("it has no bundle yet; see its status"),
+            _ => None,
+        };
+        Self { policy, digest, obstacle }
+    }
+
+    pub fn from_status(policy: &'a Policy, status: &'a TrustStatus) -> Self {
+        let ready = Condition::find(&status.conditions, READY);
+        Self::new(policy, status.bundle_digest.as_deref(), ready.is_some_and(|ready| ready.reason == LIMIT_EXCEEDED))
+    }
+}
 
 pub struct Selection<'a> {
     /// The policies that apply, in order of precedence.
-    pub applied: Vec<&'a Policy>,
+    pub applied: Vec<Offer<'a>>,
+    /// A sentence for each policy that matches the pod and cannot be applied.
+    pub left_out: Vec<String>,
     pub settings: Arc<Settings>,
     pub warnings: Vec<String>,
-    pinned: bool,
+    is_pinned: bool,
 }
 
 impl<'a> Selection<'a> {
-    /// `has_bundle` says whether a policy has ever had a good one. Pods wait for a TrustPolicy's first bundle, but not
-    /// for a cluster policy's: one typo must not stop a cluster.
-    pub fn new(in_namespace: &[&'a Policy], pod: &Labels, has_bundle: impl Fn(&Policy) -> bool) -> Self {
-        let mut warnings = Vec::new();
-        let mut applied = Vec::new();
-        for &policy in in_namespace.iter().filter(|policy| policy.spec.trust.pod_selector.matches(pod)) {
-            let waits = !has_bundle(policy);
-            if waits && policy.id.is_cluster() {
-                warnings.push(format!("{} is not applied: it has no bundle yet; see its status", policy.id));
+    /// The offers are those of the pod's namespace, in order of precedence.
+    pub fn new(offers: impl IntoIterator<Item = Offer<'a>>, pod: &Labels) -> Self {
+        let (mut applied, mut left_out, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+        let mut pin: Option<&Policy> = None;
+        for offer in offers.into_iter().filter(|offer| offer.policy.spec.trust.pod_selector.matches(pod)) {
+            let id = &offer.policy.id;
+            if let Some(obstacle) = offer.obstacle {
+                left_out.push(format!("{id} is not applied: {obstacle}"));
                 continue;
             }
-            if let Some(pin) = applied.iter().find(|first: &&&Policy| first.pins() && !policy.id.is_cluster()) {
-                warnings.push(format!("{} adds no roots: {} pins them with dropImageCertificates", policy.id, pin.id));
-            } else if waits {
-                warnings.push(format!("the pod waits for the first bundle of {}; see its status", policy.id));
+            if let Some(pin) = pin.filter(|_| !id.is_cluster()) {
+                warnings.push(format!("{id} adds no roots: {} pins them with dropImageCertificates", pin.id));
+            } else if offer.digest.is_none() {
+                warnings.push(format!("the pod waits for the first bundle of {id}; see its status"));
             }
-            applied.push(policy);
+            pin = pin.or(offer.policy.pins().then_some(offer.policy));
+            applied.push(offer);
         }
-        let pinned = applied.iter().any(|policy| policy.pins());
-        Self { settings: Settings::of(&applied, &mut warnings), applied, warnings, pinned }
+        let policies: Vec<_> = applied.iter().map(|offer| offer.policy).collect();
+        Self { settings: Settings::of(&policies, &mut warnings), applied, left_out, warnings, is_pinned: pin.is_some() }
     }
 
     /// The policies whose bundles the pod mounts.
-    pub fn rooted(&self) -> impl Iterator<Item = &'a Policy> {
-        self.applied.iter().copied().filter(|policy| policy.id.is_cluster() || !self.pinned)
+    pub fn rooted(&self) -> impl Iterator<Item = &Offer<'a>> {
+        self.applied.iter().filter(|offer| offer.policy.id.is_cluster() || !self.is_pinned)
     }
 }
 
@@ -51,11 +82,12 @@ mod tests {
     use crate::policy::compiled::samples::policy;
 
     fn select(policies: &[Policy], has_bundle: bool) -> Selection<'_> {
-        Selection::new(&policies.iter().collect::<Vec<_>>(), &Labels::new(), |_| has_bundle)
+        let offers = policies.iter().map(|policy| Offer::new(policy, has_bundle.then_some("digest"), false));
+        Selection::new(offers, &Labels::new())
     }
 
     fn rooted(selection: &Selection) -> Vec<String> {
-        selection.rooted().map(|policy| policy.config_map.clone()).collect()
+        selection.rooted().map(|offer| offer.policy.config_map.clone()).collect()
     }
 
     #[test]
@@ -87,7 +119,7 @@ mod tests {
         let policies = [policy("a", json!({"dropImageCertificates": true})), policy("shop/b", json!({}))];
         let selection = select(&policies, false);
         assert_eq!(rooted(&selection), ["rootgraft-local-b"]);
-        assert!(selection.warnings[0].contains("is not applied") && selection.warnings[1].contains("waits"));
+        assert!(selection.left_out[0].contains("is not applied") && selection.warnings[0].contains("waits"));
     }
 
     #[test]

@@ -1,6 +1,8 @@
 //! Kubernetes' rules for names and labels, and wildcard patterns.
 
+use super::limits::MAX_MESSAGES;
 use crate::api::selector::{Operator, Selector};
+use crate::text::shortened;
 
 /// What is wrong with a policy, each as `field path: cause`.
 #[derive(Default)]
@@ -8,7 +10,9 @@ pub struct Problems(pub Vec<String>);
 
 impl Problems {
     pub fn add(&mut self, path: &str, cause: impl std::fmt::Display) {
-        self.0.push(crate::text::shortened(format!("{path}: {cause}"), 500));
+        if self.0.len() < MAX_MESSAGES {
+            self.0.push(shortened(format!("{path}: {cause}"), 500));
+        }
     }
 
     pub fn require(&mut self, valid: bool, path: &str, value: &str, what: &str) {

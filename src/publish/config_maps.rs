@@ -1,59 +1,63 @@
 //! Writes to published ConfigMaps. They have no owner reference: pods need them after their policy has gone.
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Api;
 use kube::api::{DeleteParams, PostParams};
 use kube::core::ObjectMeta;
-use kube::{Api, Client};
 
-use super::survey::{Need, Write};
+use super::plan::Write;
+use super::publisher::ConfigMaps;
 use crate::bundle::resolved::Contents;
-use crate::k8s::FIELD_MANAGER;
 use crate::k8s::request::{Failure, bounded};
+use crate::k8s::{FIELD_MANAGER, Remote};
+use crate::policy::names;
 
-const LABEL: (&str, &str) = ("app.kubernetes.io/managed-by", "rootgraft");
-pub const SELECTOR: &str = "app.kubernetes.io/managed-by=rootgraft";
-
-pub async fn write(client: &Client, write: &Write<'_>) -> Result<(), Failure> {
-    let (namespace, name) = &write.key;
-    let api = Api::<ConfigMap>::namespaced(client.clone(), namespace);
-    let delete = || async { bounded(api.delete_opt(name, &DeleteParams::default())).await.map(drop) };
-    let Some(data) = &write.data else { return delete().await };
-    let (object, parameters) = (object(name, Some(data)), parameters(false));
-    if write.need != Need::Outdated {
-        match bounded(api.create(&parameters, &object)).await {
-            // It has lost our label, or the cache is behind.
-            Err(Failure { code: Some(409), .. }) => {}
-            // The namespace is going, which the cache will soon show.
-            Err(failure) if failure.code == Some(404) || failure.to_string().contains("being terminated") => {
-                return Ok(());
+impl ConfigMaps for Remote {
+    async fn write(&self, namespace: &str, name: &str, write: &Write) -> Result<(), Failure> {
+        let api = Api::<ConfigMap>::namespaced(self.client.clone(), namespace);
+        let delete = || async { bounded(api.delete_opt(name, &DeleteParams::default())).await.map(drop) };
+        let Some(contents) = &write.contents else { return delete().await };
+        let (object, parameters) = (object(name, Some(contents)), parameters(false));
+        if !write.exists {
+            match bounded(api.create(&parameters, &object)).await {
+                // It has lost our label, or the cache is behind.
+                Err(Failure { code: Some(409), .. }) => {}
+                // The namespace is going, which the cache will soon show.
+                Err(failure) if failure.code == Some(404) || failure.to_string().contains("being terminated") => {
+                    return Ok(());
+                }
+                outcome => return outcome.map(drop),
             }
-            outcome => return outcome.map(drop),
         }
-    }
-    match bounded(api.replace(name, &parameters, &object)).await {
-        // Someone made it immutable while the guard was away.
-        Err(failure) if failure.code == Some(422) && failure.to_string().contains("immutable") => {
-            delete().await?;
-            bounded(api.create(&parameters, &object)).await.map(drop)
+        match bounded(api.replace(name, &parameters, &object)).await {
+            // Someone made it immutable while the guard was away.
+            Err(failure) if failure.code == Some(422) && failure.to_string().contains("immutable") => {
+                delete().await?;
+                bounded(api.create(&parameters, &object)).await.map(drop)
+            }
+            Err(Failure { code: Some(404), .. }) => bounded(api.create(&parameters, &object)).await.map(drop),
+            outcome => outcome.map(drop),
         }
-        Err(Failure { code: Some(404), .. }) => bounded(api.create(&parameters, &object)).await.map(drop),
-        outcome => outcome.map(drop),
     }
 }
 
-/// Why the API server would refuse to create this ConfigMap, as a dry run shows.
-pub async fn refusal(client: &Client, namespace: &str, name: &str) -> Option<String> {
-    let api = Api::<ConfigMap>::namespaced(client.clone(), namespace);
-    let failure = bounded(api.create(&parameters(true), &object(name, None))).await.err()?;
+/// Why the API server would refuse to create this ConfigMap, or to change it if it `exists`, as a dry run shows.
+pub async fn refusal(remote: &Remote, namespace: &str, name: &str, exists: bool) -> Option<String> {
+    let api = Api::<ConfigMap>::namespaced(remote.client.clone(), namespace);
+    let (object, dry_run) = (object(name, None), parameters(true));
+    let is_refusal = |failure: &Failure| matches!(failure.code, Some(400 | 403 | 422));
+    if exists {
+        return bounded(api.replace(name, &dry_run, &object)).await.err().filter(is_refusal).map(|it| it.to_string());
+    }
+    let failure = bounded(api.create(&dry_run, &object)).await.err().filter(is_refusal)?;
     // A quota that is used up also refuses a ConfigMap that the controller has only just made.
-    let refused = matches!(failure.code, Some(400 | 403 | 422)) && bounded(api.get_metadata(name)).await.is_err();
-    refused.then(|| failure.to_string())
+    bounded(api.get_metadata(name)).await.is_err().then(|| failure.to_string())
 }
 
-fn object(name: &str, data: Option<&Contents>) -> ConfigMap {
-    let labels = Some([(LABEL.0.into(), LABEL.1.into())].into());
+fn object(name: &str, contents: Option<&Contents>) -> ConfigMap {
+    let labels = names::SELECTOR.split_once('=').map(|(key, value)| [(key.into(), value.into())].into());
     let metadata = ObjectMeta { name: Some(name.into()), labels, ..ObjectMeta::default() };
-    ConfigMap { metadata, data: data.map(|data| (**data).clone()), ..ConfigMap::default() }
+    ConfigMap { metadata, data: contents.map(|contents| (**contents).clone()), ..ConfigMap::default() }
 }
 
 fn parameters(dry_run: bool) -> PostParams {

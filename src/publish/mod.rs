@@ -1,6 +1,8 @@
 //! From bundles to the ConfigMaps that pods mount.
 
 pub mod config_maps;
+pub mod deleted;
 pub mod guard;
+mod named;
+pub mod plan;
 pub mod publisher;
-pub mod survey;

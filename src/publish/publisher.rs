@@ -1,109 +1,179 @@
-//! Carries out a survey's writes, the most pressing first.
+//! The loop that keeps each namespace's ConfigMaps as its `Scope` and its pods want them.
+//!
+//! It has two queues. Planning a namespace makes no API call, so it is always up to date. Each write then waits its
+//! turn, and is looked up in the plan only when that comes, so it always carries the latest contents.
 
-use std::collections::{HashMap, HashSet};
-use std::time::{Duration, Instant};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
 
-use futures::{FutureExt, StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::warn;
 
-use super::config_maps;
-use super::survey::{Key, Survey, Write};
-use crate::bundle::resolved::Contents;
-use crate::k8s::caches::Caches;
-use crate::k8s::report::CACHE_LAG;
-use crate::k8s::request::CONCURRENCY;
+use super::named::NamedConfigMaps;
+use super::plan::{Place, Write};
+use crate::control::board::{Board, lane_of};
+use crate::fleet::census::PodRecord;
+use crate::k8s::queue::{Queue, Width};
+use crate::k8s::request::Failure;
+use crate::k8s::schedule::{Ending, Lane, When};
 use crate::metrics::TRUST;
+use crate::policy::id::PolicyId;
+use crate::policy::names;
 
-/// Bounds a pass, so that a waiting pod's ConfigMap never queues behind thousands of others.
-const WRITES_PER_PASS: usize = 400;
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// A pod may be admitted just before its ConfigMap is retired, and show up in the cache just after.
-const REMEMBER: Duration = Duration::from_mins(1);
+const WIDTH: Width = Width { total: 8, per_namespace: 2, per_cluster_policy: 6 };
+/// A write that the cache still does not show after this long is made again.
+const PATIENCE: Duration = Duration::from_secs(15);
 
-struct Attempt {
-    data: Option<Contents>,
-    failure: Option<String>,
-    pause: Duration,
-    time: Instant,
+pub trait ConfigMaps: Sync {
+    fn write(&self, namespace: &str, name: &str, write: &Write) -> impl Future<Output = Result<(), Failure>> + Send;
 }
 
-#[derive(Default)]
-pub struct Publisher {
-    /// The last try of each write that the caches still call for.
-    attempts: HashMap<Key, Attempt>,
-    retired: HashMap<Key, (Contents, Instant)>,
+struct Planned {
+    write: Write,
+    has_failed: bool,
+}
+
+struct Publisher {
+    namespaces: Arc<Queue<Arc<str>>>,
+    /// Keyed by namespace and name.
+    writes: Arc<Queue<(Arc<str>, String)>>,
+    /// The writes that the caches do not show yet, by namespace and then by name.
+    planned: Mutex<HashMap<Arc<str>, BTreeMap<String, Planned>>>,
+    named: Mutex<NamedConfigMaps>,
+}
+
+/// Runs for ever.
+pub async fn run(board: &Board, config_maps: &impl ConfigMaps) {
+    let publisher = Arc::new(Publisher {
+        namespaces: Queue::new("publish", &board.metrics),
+        writes: Queue::new("publish", &board.metrics),
+        planned: Mutex::default(),
+        named: Mutex::default(),
+    });
+    let (this, caches) = (publisher.clone(), board.caches.clone());
+    let _pods = board.pods.subscribe(move |change| {
+        let (namespace, [old, new]) = (change.group, [change.old, change.new].map(|pod| pod.map(Arc::as_ref)));
+        let has_other_names = this.named.lock().update(namespace, change.name, old, new);
+        let is_lacking =
+            |name| caches.published.get(namespace, name).is_none_or(|found| found == names::empty_fingerprint());
+        if old.is_none() && new.into_iter().flat_map(PodRecord::config_maps).any(is_lacking) {
+            this.replan(namespace, When::Urgently);
+        } else if has_other_names {
+            this.replan(namespace, When::InTurn);
+        }
+    });
+    let this = publisher.clone();
+    let _scopes = board.scopes.subscribe(move |change| this.replan(change.name, When::InTurn));
+    let this = publisher.clone();
+    let _published = board.caches.published.subscribe(move |change| {
+        // If it was deleted right after we made it, the plan is the same as before, and has to be carried out again.
+        if let Some(planned) = this.planned.lock().get_mut(change.group.as_str()).filter(|_| change.new.is_none())
+            && let Some(planned) = planned.get_mut(&**change.name)
+        {
+            planned.write.exists = true;
+        }
+        this.replan(change.group, When::InTurn);
+    });
+
+    let clean_up = async {
+        board.pods.listed().await;
+        board.caches.published.groups().iter().for_each(|namespace| publisher.replan(namespace, When::InTurn));
+    };
+    tokio::join!(
+        clean_up,
+        publisher.namespaces.run_in_place(|namespace| publisher.plan(board, &namespace)),
+        publisher.writes.run(|running| WIDTH.room(running), |key| publisher.write(board, config_maps, key)),
+    );
 }
 
 impl Publisher {
-    pub fn remembered(&self) -> HashMap<Key, Contents> {
-        self.retired.iter().map(|(key, (data, _))| (key.clone(), data.clone())).collect()
+    fn replan(&self, namespace: &str, when: When) {
+        self.namespaces.ask(namespace.into(), Lane::namespace(namespace), when);
     }
 
-    pub fn is_waiting(&self) -> bool {
-        !self.attempts.is_empty()
-    }
-
-    /// Adds what is still unwritten to the survey's tallies. Returns whether more can be written at once.
-    pub async fn publish(&mut self, caches: &Caches, survey: &mut Survey<'_>) -> bool {
-        self.retired.extend(survey.retired.drain(..).map(|(key, data)| (key, (data, Instant::now()))));
-        self.retired.retain(|_, (_, seen)| seen.elapsed() < REMEMBER);
-        let wanted: HashSet<_> = survey.writes.iter().map(|write| &write.key).collect();
-        self.attempts.retain(|key, _| wanted.contains(key));
-
-        let mut due: Vec<_> = survey
-            .writes
-            .iter()
-            .filter(|write| self.attempt(write).is_none_or(|last| last.time.elapsed() >= last.pause))
-            .collect();
-        // Bundles before variables, in case a quota has room for only one.
-        due.sort_by_key(|write| (self.attempt(write).is_some(), write.need, write.policy.is_none()));
-        let has_more = due.len() > WRITES_PER_PASS;
-        due.truncate(WRITES_PER_PASS);
-        for round in due.chunk_by(|a, b| a.policy.is_some() == b.policy.is_some()) {
-            let calls = round
-                .iter()
-                .map(|&write| config_maps::write(&caches.client, write).map(move |outcome| (write, outcome)).boxed());
-            let mut calls = stream::iter(calls.collect::<Vec<_>>()).buffer_unordered(CONCURRENCY);
-            while let Some((write, outcome)) = calls.next().await {
-                self.record(caches, write, outcome.err().map(|failure| failure.to_string()));
+    fn plan(&self, board: &Board, namespace: &Arc<str>) -> Ending {
+        let writes = self.writes_for(board, namespace).unwrap_or_default();
+        let mut all = self.planned.lock();
+        let (mut earlier, mut planned) = (all.remove(namespace).unwrap_or_default(), BTreeMap::new());
+        for (name, write) in writes {
+            let before = earlier.remove(&name);
+            if before.as_ref().is_none_or(|before| before.write != write) {
+                let (lane, when) = place_in_queue(namespace, &write);
+                self.writes.ask((namespace.clone(), name.clone()), lane, when);
             }
+            planned.insert(name, Planned { write, has_failed: before.is_some_and(|before| before.has_failed) });
         }
-
-        for write in &survey.writes {
-            let Some(tally) = write.policy.and_then(|policy| survey.tallies.get_mut(policy)) else { continue };
-            match self.attempt(write).map(|attempt| &attempt.failure) {
-                None => tally.pending += 1,
-                Some(Some(failure)) => tally.blocked.add(format!("{}: {failure}", write.key.0)),
-                Some(None) => {}
-            }
+        if !planned.is_empty() {
+            all.insert(namespace.clone(), planned);
         }
-        has_more
+        drop(all);
+        for policy in earlier.iter().filter_map(|(name, settled)| bundle_owner(name, &settled.write)) {
+            board.blocked.set(policy, namespace.clone(), None);
+        }
+        Ending::Done
     }
 
-    fn attempt(&self, write: &Write) -> Option<&Attempt> {
-        self.attempts.get(&write.key).filter(|attempt| attempt.data == write.data)
-    }
-
-    fn record(&mut self, caches: &Caches, write: &Write, failure: Option<String>) {
-        let failed_before = self.attempt(write).filter(|last| last.failure.is_some());
-        let pause = match (&failure, failed_before) {
-            (None, _) => CACHE_LAG,
-            (Some(_), Some(last)) => (last.pause * 2).min(LONGEST_PAUSE),
-            (Some(failure), None) => {
-                warn!(
-                    namespace = write.key.0,
-                    name = write.key.1,
-                    failure,
-                    "cannot write a ConfigMap; will keep trying"
-                );
-                FIRST_PAUSE
-            }
+    fn writes_for(&self, board: &Board, namespace: &str) -> Option<BTreeMap<String, Write>> {
+        // In this order: were the list to end in between, names from before its end would pass for all of them.
+        let knows_all_pods = board.pods.is_listed();
+        let named = self.named.lock().in_namespace(namespace);
+        let pods_naming = |name: &str| {
+            let pods = self.named.lock().pods(namespace, name);
+            pods.iter().filter_map(|pod| board.pods.get(namespace, pod)).collect()
         };
-        if failure.is_some() {
-            caches.metrics.reconcile_failed(TRUST);
-        }
-        self.attempts
-            .insert(write.key.clone(), Attempt { data: write.data.clone(), failure, pause, time: Instant::now() });
+        let place = Place {
+            scope: &*board.scopes.get(&(), namespace)?,
+            published: &board.caches.published.rows(namespace),
+            named: &named,
+            knows_all_pods,
+            pods_naming: &pods_naming,
+            last_held: &|name| board.caches.deleted.lock().get(namespace, name, Instant::now()),
+            is_blocked: &|policy| board.blocked.get(policy, namespace).is_some(),
+        };
+        Some(place.writes())
     }
+
+    async fn write(
+        &self,
+        board: &Board,
+        config_maps: &impl ConfigMaps,
+        (namespace, name): (Arc<str>, String),
+    ) -> Ending {
+        let Some(write) = self.with_planned(&namespace, &name, |planned| planned.write.clone()) else {
+            return Ending::Done;
+        };
+        let failure = config_maps.write(&namespace, &name, &write).await.err();
+        let note_outcome = |planned: &mut Planned| std::mem::replace(&mut planned.has_failed, failure.is_some());
+        let Some(had_failed) = self.with_planned(&namespace, &name, note_outcome) else { return Ending::Done };
+        if let Some(policy) = bundle_owner(&name, &write) {
+            board.blocked.set(policy, namespace.clone(), failure.as_ref().map(Failure::to_string));
+        }
+        let Some(failure) = failure else { return Ending::AgainAfter(PATIENCE) };
+        board.metrics.reconcile_failed(TRUST);
+        if !had_failed {
+            warn!(namespace = &*namespace, name, %failure, "cannot write a ConfigMap; will keep trying");
+            // Variables that were held back for this bundle need wait no longer.
+            self.replan(&namespace, When::InTurn);
+        }
+        Ending::from(&failure)
+    }
+
+    fn with_planned<T>(&self, namespace: &str, name: &str, action: impl FnOnce(&mut Planned) -> T) -> Option<T> {
+        self.planned.lock().get_mut(namespace)?.get_mut(name).map(action)
+    }
+}
+
+/// A cluster policy's writes share one lane, so that a thousand of them take turns with another policy's one.
+fn place_in_queue(namespace: &str, write: &Write) -> (Lane, When) {
+    match &write.policy {
+        _ if write.is_awaited => (Lane::namespace(namespace), When::Urgently),
+        Some(policy) => (lane_of(policy), When::InTurn),
+        None => (Lane::Shared, When::InTurn),
+    }
+}
+
+fn bundle_owner<'a>(name: &str, write: &'a Write) -> Option<&'a PolicyId> {
+    write.policy.as_ref().filter(|_| !name.starts_with(names::VARIABLES))
 }

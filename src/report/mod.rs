@@ -1,4 +1,5 @@
 //! Trust policies' status, Events and metrics.
 
+mod gauges;
 pub mod reporter;
-pub mod status;
+mod status;

@@ -1,93 +1,136 @@
-//! A trust policy's status, from what the controller found.
+//! A trust policy's status, from what the loops found.
+
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::api::status::{Condition, READY, Restart, TrustStatus, count};
-use crate::bundle::gather::SourceFailure;
-use crate::bundle::resolved::Bundle;
+use crate::api::status::{Condition, PODS_COUNTED, READY, Restart, TrustStatus, count};
+use crate::bundle::resolved::Resolution;
 use crate::policy::NAMES_IN_STATUS;
-use crate::policy::compiled::Policy;
-use crate::publish::survey::{Sample, Tally};
 use crate::text::shortened;
 
 const MAX_MESSAGE: usize = 2000;
 
-/// The outcome of the last reading of a policy's sources.
+/// A count, and the first entries in alphabetical order, which keeps a status from changing needlessly.
 #[derive(Default)]
-pub struct Reading {
-    pub failures: Vec<SourceFailure>,
-    pub warnings: Vec<String>,
+pub struct Sample {
+    pub count: usize,
+    pub first: Vec<String>,
 }
 
-pub struct Findings<'a> {
-    pub reading: &'a Reading,
-    /// The last good one.
-    pub bundle: Option<&'a Bundle>,
-    pub tally: &'a Tally,
+pub struct PodCounts {
+    pub stale: Sample,
+    pub missed: Sample,
+    pub not_restarted: Sample,
+}
+
+pub struct Findings {
+    pub resolution: Arc<Resolution>,
+    /// Namespaces that hold the bundle.
+    pub published: usize,
+    /// Namespaces whose write is yet to be made.
+    pub pending: usize,
+    /// Namespaces whose write failed, each with the cause.
+    pub blocked: Sample,
+    /// `None` while some pod has not been counted against this resolution.
+    pub pods: Option<PodCounts>,
     pub restarts: Vec<Restart>,
 }
 
-impl Findings<'_> {
-    pub fn status(self, policy: &Policy, previous: &TrustStatus, now: Timestamp) -> TrustStatus {
-        let Tally { in_scope, pending, blocked, stale, missed, not_restarted } = self.tally;
-        let names = |sample: &Sample| sample.names.iter().cloned().collect();
-        let roots = self.bundle.map(|bundle| bundle.roots.clone()).unwrap_or_default();
-        let (holds, reason, message) = self.readiness(policy, now);
-        let ready = Condition::new(READY, holds, &reason, shortened(message, MAX_MESSAGE));
-        TrustStatus {
-            conditions: vec![ready.following(&previous.conditions, policy.generation, now)],
-            observed_generation: policy.generation,
-            config_map: policy.config_map.clone(),
-            bundle_digest: self.bundle.map(|bundle| bundle.digest.clone()),
-            certificates: count(self.bundle.map_or(0, |bundle| bundle.certificates)),
-            earliest_expiry: roots.first().map(|root| root.not_after),
-            roots,
-            warnings: self
-                .reading
-                .warnings
-                .iter()
-                .take(NAMES_IN_STATUS)
-                .map(|text| shortened(text.clone(), MAX_MESSAGE))
-                .collect(),
-            namespaces: count(in_scope.saturating_sub(pending + blocked.count)),
-            stale_pods: count(stale.count),
-            stale_pod_names: names(stale),
-            missed_pods: count(missed.count),
-            missed_pod_names: names(missed),
-            not_restarted: names(not_restarted),
-            restarts: self.restarts,
-        }
+impl Findings {
+    /// Whether the other loops have caught up with the resolution.
+    pub fn are_final(&self) -> bool {
+        self.pending == 0 && self.pods.is_some()
     }
 
-    fn readiness(&self, policy: &Policy, now: Timestamp) -> (bool, String, String) {
-        let Tally { pending, blocked, .. } = self.tally;
+    pub fn status(self, previous: &TrustStatus, now: Timestamp) -> TrustStatus {
+        let Resolution { policy, bundle, warnings, .. } = &*self.resolution;
+        let roots = bundle.as_ref().map(|bundle| bundle.roots.clone()).unwrap_or_default();
+        let (holds, reason, message) = self.readiness(now);
+        let mut status = TrustStatus {
+            conditions: vec![Condition::new(READY, holds, &reason, shortened(message, MAX_MESSAGE))],
+            observed_generation: policy.generation,
+            config_map: policy.config_map.clone(),
+            bundle_digest: self.resolution.digest().map(Into::into),
+            certificates: count(bundle.as_ref().map_or(0, |bundle| bundle.certificates)),
+            earliest_expiry: roots.first().map(|root| root.not_after),
+            roots,
+            warnings: warnings.iter().take(NAMES_IN_STATUS).cloned().collect(),
+            namespaces: count(self.published),
+            restarts: self.restarts,
+            ..previous.clone()
+        };
+        if let Some(PodCounts { stale, missed, not_restarted }) = self.pods {
+            (status.stale_pods, status.stale_pod_names) = (count(stale.count), stale.first);
+            (status.missed_pods, status.missed_pod_names) = (count(missed.count), missed.first);
+            status.not_restarted = not_restarted.first;
+        } else if is_about_something_else(&status, previous)
+            || Condition::find(&previous.conditions, PODS_COUNTED).is_some()
+        {
+            let message = "The counts of pods are those of an earlier bundle or spec";
+            status.conditions.push(Condition::new(PODS_COUNTED, false, "Counting", message.into()));
+        }
+        let conditions = status.conditions.into_iter();
+        let conditions = conditions.map(|condition| condition.following(&previous.conditions, policy.generation, now));
+        TrustStatus { conditions: conditions.collect(), ..status }
+    }
+
+    fn readiness(&self, now: Timestamp) -> (bool, String, String) {
+        let Resolution { policy, bundle, failures, warnings, all_warnings, .. } = &*self.resolution;
         if !policy.problems.is_empty() {
             return (false, "Invalid".into(), format!("The policy is not applied: {}", policy.problems.join("; ")));
         }
-        if let Some(first) = self.reading.failures.first() {
-            let consequence = match (self.bundle, policy.id.is_cluster()) {
-                (Some(_), _) => "The last good bundle stays in use",
-                (None, true) => "The policy is not applied",
-                (None, false) => "Its pods wait",
+        if let Some(first) = failures.first() {
+            let consequence = match bundle {
+                Some(_) => "The last good bundle stays in use",
+                None if self.resolution.offer(policy).obstacle.is_some() => "The policy is not applied",
+                None => "Its pods wait",
             };
-            let causes: Vec<_> = self.reading.failures.iter().map(|failure| failure.message.as_str()).collect();
+            let causes: Vec<_> = failures.iter().map(|failure| failure.message.as_str()).collect();
             return (false, format!("{:?}", first.reason), format!("{consequence}: {}", causes.join("; ")));
         }
-        if let Some(first) = blocked.names.first() {
-            let message =
-                format!("The bundle cannot be written to {} namespace(s). The first is {first}", blocked.count);
+        if let Some(first) = self.blocked.first.first() {
+            let count = self.blocked.count;
+            let message = format!("The bundle cannot be written to {count} namespace(s). The first is {first}");
             return (false, "PublishFailed".into(), message);
         }
-        if *pending > 0 {
+        if self.pending > 0 {
             return (false, "Publishing".into(), "The bundle has not reached every namespace yet".into());
         }
         let mut message = "The bundle is in every namespace in scope".to_owned();
-        if let Some(root) = self.bundle.and_then(|bundle| bundle.roots.first()).filter(|root| root.not_after < now) {
+        if let Some(root) = bundle.as_ref().and_then(|bundle| bundle.roots.first()).filter(|root| root.not_after < now)
+        {
             message = format!("{message}. Certificate {:?} has expired", root.subject);
         }
-        if let Some(first) = self.reading.warnings.first() {
-            message = format!("{message}. {} warning(s), the first: {first}", self.reading.warnings.len());
+        if let Some(first) = warnings.first() {
+            message = format!("{message}. {all_warnings} warning(s), the first: {first}");
         }
         (true, "Published".into(), message)
+    }
+}
+
+/// Whether the two statuses describe different specs or bundles.
+fn is_about_something_else(status: &TrustStatus, previous: &TrustStatus) -> bool {
+    status.observed_generation != previous.observed_generation || status.bundle_digest != previous.bundle_digest
+}
+
+/// Whether more than a count has changed.
+pub fn is_news(status: &TrustStatus, previous: &TrustStatus) -> bool {
+    let reasons = |status: &'_ TrustStatus| status.conditions.iter().map(|it| it.reason.clone()).collect::<Vec<_>>();
+    is_about_something_else(status, previous)
+        || reasons(status) != reasons(previous)
+        || status.restarts != previous.restarts
+}
+
+/// Whether it is a warning, the reason and the note of the Event that a new status calls for.
+pub fn event_for(status: &TrustStatus, previous: &TrustStatus) -> Option<(bool, String, String)> {
+    let [now, before] = [status, previous].map(|status| Condition::find(&status.conditions, READY));
+    let now = now?;
+    if !now.holds() && now.reason != "Publishing" && before.is_none_or(|before| before.reason != now.reason) {
+        Some((true, now.reason.clone(), now.message.clone()))
+    } else if previous.bundle_digest.is_some() && previous.bundle_digest != status.bundle_digest {
+        Some((false, "BundleChanged".into(), format!("The bundle now holds {} certificate(s)", status.certificates)))
+    } else {
+        None
     }
 }

@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::patch::Patch;
 use crate::certs::printable;
@@ -15,11 +16,11 @@ const MAX_WARNINGS: usize = 16;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Review<T> {
+struct Review<R> {
     api_version: ApiVersion,
     #[serde(rename = "kind")]
     _kind: ReviewKind,
-    request: Request<T>,
+    request: R,
 }
 
 #[derive(Clone, Copy, Deserialize, Serialize)]
@@ -80,24 +81,41 @@ pub struct Envelope {
     uid: String,
 }
 
+/// The parts of a request that can be of any size, as text.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outline<'a> {
+    uid: String,
+    pub namespace: Option<String>,
+    #[serde(borrow)]
+    pub user_info: Option<&'a RawValue>,
+    pub object: Option<&'a RawValue>,
+    pub old_object: Option<&'a RawValue>,
+}
+
+pub fn outline(body: &[u8]) -> serde_json::Result<(Envelope, Outline<'_>)> {
+    let Review { api_version, request, .. } = serde_json::from_slice::<Review<Outline>>(body)?;
+    Ok((Envelope { api_version, uid: request.uid.clone() }, request))
+}
+
 /// Fails for a body that is no review. A review whose object does not fit `T` still gets a reply, so that is the
 /// inner error.
 pub fn parse<T: DeserializeOwned>(body: &[u8]) -> serde_json::Result<(Envelope, Result<Request<T>, String>)> {
     // Checking the encoding once is quicker than checking each string.
     let body = str::from_utf8(body).map_err(serde::de::Error::custom)?;
-    match serde_json::from_str::<Review<T>>(body) {
+    match serde_json::from_str::<Review<Request<T>>>(body) {
         Ok(Review { api_version, mut request, .. }) => {
             Ok((Envelope { api_version, uid: std::mem::take(&mut request.uid) }, Ok(request)))
         }
         Err(cause) => {
-            let Review { api_version, request, .. } = serde_json::from_str::<Review<IgnoredAny>>(body)?;
+            let Review { api_version, request, .. } = serde_json::from_str::<Review<Request<IgnoredAny>>>(body)?;
             Ok((Envelope { api_version, uid: request.uid }, Err(cause.to_string())))
         }
     }
 }
 
 #[derive(Debug)]
-pub enum Decision {
+pub enum Answer {
     Allow(Patch),
     /// Admitted as it is, because we could not do our job.
     GiveUp,
@@ -106,7 +124,7 @@ pub enum Decision {
 
 #[derive(Debug)]
 pub struct Verdict {
-    pub decision: Decision,
+    pub answer: Answer,
     pub warnings: Vec<String>,
 }
 
@@ -137,11 +155,11 @@ struct Denial {
 
 impl Verdict {
     pub fn allow(warnings: Vec<String>) -> Self {
-        Self { decision: Decision::Allow(Patch::default()), warnings }
+        Self { answer: Answer::Allow(Patch::default()), warnings }
     }
 
     pub fn deny(message: impl Into<String>) -> Self {
-        Self { decision: Decision::Deny(message.into()), warnings: Vec::new() }
+        Self { answer: Answer::Deny(message.into()), warnings: Vec::new() }
     }
 
     /// Denies with every one of the `causes`, if there are any.
@@ -151,19 +169,19 @@ impl Verdict {
 
     /// A label for metrics.
     pub fn outcome(&self) -> &'static str {
-        match &self.decision {
-            Decision::Allow(patch) if patch.is_empty() => "allowed",
-            Decision::Allow(_) => "patched",
-            Decision::GiveUp => "failed_open",
-            Decision::Deny(_) => "denied",
+        match &self.answer {
+            Answer::Allow(patch) if patch.is_empty() => "allowed",
+            Answer::Allow(_) => "patched",
+            Answer::GiveUp => "failed_open",
+            Answer::Deny(_) => "denied",
         }
     }
 
     pub fn reply(self, envelope: &Envelope) -> Vec<u8> {
         let warnings = self.warnings.iter().take(MAX_WARNINGS);
         let warnings = warnings.map(|text| shortened(format!("rootgraft: {}", printable(text)), MAX_WARNING)).collect();
-        let status = match &self.decision {
-            Decision::Deny(message) => {
+        let status = match &self.answer {
+            Answer::Deny(message) => {
                 Some(Denial { code: 403, reason: "Forbidden", message: shortened(printable(message), 8192) })
             }
             _ => None,
@@ -171,7 +189,7 @@ impl Verdict {
         let response = Response { uid: &envelope.uid, allowed: status.is_none(), status, warnings };
         let reply = Reply { api_version: envelope.api_version, kind: ReviewKind::AdmissionReview, response };
         let mut reply = serde_json::to_string(&reply).unwrap_or_default();
-        if let Decision::Allow(patch) = self.decision
+        if let Answer::Allow(patch) = self.answer
             && !patch.is_empty()
         {
             // Base64 needs no escaping, so the bulk of the reply goes straight in before the two closing braces.
@@ -204,7 +222,7 @@ mod tests {
 
         let mut patch = Patch::default();
         patch.add("/a", &1);
-        let verdict = Verdict { decision: Decision::Allow(patch), warnings: vec![format!("\x1b{}", "é".repeat(300))] };
+        let verdict = Verdict { answer: Answer::Allow(patch), warnings: vec![format!("\x1b{}", "é".repeat(300))] };
         let reply: Value = serde_json::from_slice(&verdict.reply(&envelope)).unwrap();
         let response = &reply["response"];
         assert_eq!((&response["uid"], &response["patchType"]), (&json!("u\""), &json!("JSONPatch")));

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, json};
 
-use crate::api::conversion::{Version, convert};
+use crate::api::conversion::{Version, convert, large};
 
 const PIECE: usize = 64 << 10;
 
@@ -45,7 +45,11 @@ impl ConversionReply {
             Some(_) if objects.iter().any(|object| !object.get().starts_with('{')) => {
                 Err("an entry is not an object".into())
             }
-            Some(to) => Ok(to),
+            Some(to) => {
+                let mut large =
+                    objects.iter().map(|object| object.get()).filter(|object| object.len() >= large::LEAST_BYTES);
+                large.find_map(|object| large::refusal(object, to)).map_or(Ok(to), Err)
+            }
         };
         let result = to
             .as_ref()
@@ -70,11 +74,7 @@ impl Iterator for ConversionReply {
         let mut piece = self.lead_in.take()?;
         piece.reserve(PIECE * 2);
         while let Some(range) = self.objects.next() {
-            let written = serde_json::from_slice::<Map<_, _>>(&self.body[range]).and_then(|mut object| {
-                convert(&mut object, self.to);
-                serde_json::to_writer(&mut piece, &object)
-            });
-            if let Err(error) = written {
+            if let Err(error) = write_converted(&mut piece, &self.body[range], self.to) {
                 return Some(Err(error));
             }
             if self.objects.len() > 0 {
@@ -88,6 +88,15 @@ impl Iterator for ConversionReply {
         piece.extend(b"]}}");
         Some(Ok(piece))
     }
+}
+
+fn write_converted(output: &mut Vec<u8>, object: &[u8], to: Version) -> serde_json::Result<()> {
+    if object.len() >= large::LEAST_BYTES {
+        return large::write_converted(output, str::from_utf8(object).map_err(serde::de::Error::custom)?, to);
+    }
+    let mut object: Map<_, _> = serde_json::from_slice(object)?;
+    convert(&mut object, to);
+    serde_json::to_writer(output, &object)
 }
 
 #[cfg(test)]

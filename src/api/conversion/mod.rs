@@ -3,6 +3,7 @@
 //! Each version can say things that the other cannot. When converting back would not give the original, the original
 //! spec travels with the converted object. On the way back it only fills the gaps, so edits made meanwhile win.
 
+pub mod large;
 mod spec;
 #[cfg(test)]
 mod tests;

@@ -1,8 +1,11 @@
 //! One version's spec from the other's. `carried` is the spec as it last was in the wanted version, or empty.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 
 use super::Object;
+use crate::api::trust::MAX_SOURCES;
 
 /// Fields that both versions have: the v1alpha1 name, then the v1 name.
 const SHARED: [(&str, &str); 3] = [
@@ -44,7 +47,9 @@ pub fn to_v1alpha1(v1: &Object, carried: &Object) -> Object {
     let mut spec: Object =
         SHARED.iter().filter_map(|&(alpha_name, name)| Some((alpha_name.into(), v1.get(name)?.clone()))).collect();
     for (list, field) in KINDS {
-        let mut earlier: Vec<_> = entries(carried.get(list)).iter().map(|old| (reference(old), old)).collect();
+        // Each is compared with each source, so there must be no more than a valid policy has.
+        let mut earlier: Vec<_> =
+            entries(carried.get(list)).iter().take(MAX_SOURCES).map(|old| (reference(old), old)).collect();
         let references = entries(v1.get("sources")).iter().filter_map(|source| only_field(source, field));
         let projections = references.map(|wanted| {
             if let Some(unchanged) = earlier.iter().position(|(old, _)| old == wanted) {
@@ -74,10 +79,9 @@ fn projection(reference: &Value, before: Option<&Value>) -> Value {
     let before = before.unwrap_or(&Value::Null);
     let mut fields = reference.as_object().cloned().unwrap_or_default();
     if let Some(keys) = fields.shift_remove("keys") {
-        let item = |key: &Value| {
-            let old = entries(before.get("items")).iter().find(|item| item["key"] == *key);
-            old.cloned().unwrap_or_else(|| json!({"key": key, "path": key}))
-        };
+        // In reverse, so that the first item for a key is the one that stays in the map.
+        let old: HashMap<_, _> = entries(before.get("items")).iter().rev().map(|item| (&item["key"], item)).collect();
+        let item = |key: &Value| old.get(key).map_or_else(|| json!({"key": key, "path": key}), |&old| old.clone());
         fields.insert("items".into(), entries(Some(&keys)).iter().map(item).collect());
     }
     if let Some(path) = before.get("path") {

@@ -2,30 +2,31 @@
 
 use std::fmt::Write;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1 as core;
-use kube::api::ApiResource;
+use kube::api::GetParams;
+use kube::core::Request;
 use kube::{Api, ResourceExt};
 use serde::Serialize;
 
 use super::{ClusterFlags, Installed, Output, list_policies};
 use crate::api::selector::Labels;
-use crate::api::status::{Condition, READY};
+use crate::api::status::{Condition, READY, TrustStatus};
 use crate::api::trust::known_variables;
 use crate::cli::print;
 use crate::contract::OWN_MOUNT;
 use crate::fleet::census::{PodRecord, Standing};
-use crate::fleet::record::{Parts, StoredPod};
+use crate::fleet::record::StoredPod;
+use crate::inject::Options;
+use crate::inject::decision::{Decision, Demands, Facts, Ruling, decide};
 use crate::inject::injected::{Injected, is_helper, variables_config_map};
 use crate::inject::mounts::Layout;
 use crate::inject::skip::{self, MESH_CONTAINERS};
 use crate::inject::view::Container;
 use crate::k8s::request::bounded;
-use crate::k8s::snapshot::Snapshot;
 use crate::policy::compiled::Policy;
-use crate::policy::selection::Selection;
+use crate::policy::selection::{Offer, Selection};
 
 use crate::certs::printable;
 
@@ -68,9 +69,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     args.connection.run(async |client| {
         let namespace = args.namespace.as_deref().unwrap_or(client.default_namespace());
-        let pods = Api::<StoredPod>::namespaced_with(client.clone(), namespace, &ApiResource::erase::<core::Pod>(&()));
-        let parts =
-            Parts::from(bounded(pods.get(name)).await.with_context(|| format!("cannot read pod {namespace}/{name}"))?);
+        let call = Request::new(Api::<core::Pod>::namespaced(client.clone(), namespace).resource_url())
+            .get(name, &GetParams::default())?;
+        let stored: StoredPod =
+            bounded(client.request(call)).await.with_context(|| format!("cannot read pod {namespace}/{name}"))?;
         let labels = bounded(Api::<core::Namespace>::all(client.clone()).get(namespace))
             .await
             .context("cannot read the pod's namespace")?
@@ -96,9 +98,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             _ => None,
         };
 
-        let policies = objects.into_iter().map(|object| Arc::new(Policy::new(object, &[]))).collect();
-        let case = Case::new(&parts, namespace, &labels, obstacle, is_complete);
-        case.explain(&Snapshot::new(policies, Vec::new(), Vec::new()), &mut explanation);
+        let mut policies: Vec<_> = objects.iter().map(|object| (Policy::new(object, &[]), object.status())).collect();
+        policies.sort_by(|(a, _), (b, _)| a.id.cmp(&b.id));
+        Case::new(&stored, namespace, &labels, obstacle, is_complete).explain(&policies, &mut explanation);
         print(&match args.output {
             Output::Json => serde_json::to_string_pretty(&explanation)? + "\n",
             Output::Text => explanation.text()?,
@@ -123,36 +125,46 @@ impl Explanation {
 }
 
 struct Case<'a> {
-    parts: &'a Parts,
+    stored: &'a StoredPod,
     injected: Injected<'a>,
     record: PodRecord,
     namespace: &'a str,
     namespace_labels: &'a Labels,
-    left_alone: Option<&'static str>,
+    left_alone: Option<String>,
     /// Whether every policy could be read.
     is_complete: bool,
 }
 
 impl<'a> Case<'a> {
     fn new(
-        parts: &'a Parts,
+        stored: &'a StoredPod,
         namespace: &'a str,
         namespace_labels: &'a Labels,
         obstacle: Option<&'static str>,
         is_complete: bool,
     ) -> Self {
-        let injected = Injected::find(&parts.pod);
-        let left_alone = skip::pod(&parts.pod, &injected).or(obstacle);
-        Self { parts, injected, record: parts.record(&[]), namespace, namespace_labels, left_alone, is_complete }
+        let injected = Injected::find(&stored.pod);
+        let left_alone = obstacle.map(Into::into);
+        Self { stored, injected, record: stored.record(&[]), namespace, namespace_labels, left_alone, is_complete }
     }
 
-    fn explain(&self, snapshot: &Snapshot, explanation: &mut Explanation) {
-        let in_namespace = snapshot.in_namespace(self.namespace, self.namespace_labels);
-        let selection =
-            Selection::new(&in_namespace, self.parts.pod.labels(), |policy| policy.status.bundle_digest.is_some());
-        explanation.policies = snapshot.trust.iter().map(|policy| self.policy(policy, &selection)).collect();
+    /// The policies are in order of precedence.
+    fn explain(mut self, policies: &[(Policy, TrustStatus)], explanation: &mut Explanation) {
+        let in_scope = policies.iter().filter(|(policy, _)| policy.has_in_scope(self.namespace, self.namespace_labels));
+        let offers = in_scope.map(|(policy, status)| Offer::from_status(policy, status)).collect();
+        let options = Options::default();
+        let Decision { selection, ruling } =
+            decide(&self.stored.pod, &self.injected, Facts { offers, demands: Demands::BestEffort, options: &options });
+        match ruling {
+            Ruling::LeftAlone(reason) => self.left_alone = Some(reason.into()),
+            // It may have been injected before the limit was there.
+            Ruling::Unserved(cause) if self.record.bundles.is_empty() => self.left_alone = Some(cause),
+            _ => {}
+        }
+        explanation.policies =
+            policies.iter().map(|(policy, status)| self.policy(policy, status, &selection)).collect();
         explanation.containers = self
-            .parts
+            .stored
             .pod
             .all_containers()
             .filter(|container| !is_helper(container))
@@ -161,10 +173,10 @@ impl<'a> Case<'a> {
 
         let any = |entries: &[Explained], states: &[&str]| entries.iter().any(|entry| states.contains(&entry.state));
         let next = &mut explanation.next;
-        if let Some(reason) = self.left_alone {
+        if let Some(reason) = &self.left_alone {
             return next.push(format!("The webhook leaves this pod alone: {reason}. To change that, remove the cause and create the pod again."));
         }
-        next.extend(selection.warnings.iter().map(|warning| format!("Note: {warning}.")));
+        next.extend(selection.left_out.iter().chain(&selection.warnings).map(|warning| format!("Note: {warning}.")));
         if any(&explanation.policies, &["stale", "missed"]) {
             next.push(match &self.record.owner {
                 Some((kind, name)) if crate::fleet::rollout::RESTARTABLE_KINDS.contains(&kind.as_str()) => {
@@ -187,8 +199,8 @@ impl<'a> Case<'a> {
         }
     }
 
-    fn policy(&self, policy: &Policy, selection: &Selection) -> Explained {
-        let (spec, current) = (&policy.spec, policy.status.bundle_digest.as_deref());
+    fn policy(&self, policy: &Policy, status: &TrustStatus, selection: &Selection) -> Explained {
+        let (spec, current) = (&policy.spec, status.bundle_digest.as_deref());
         let is_listed =
             spec.target_namespaces.is_empty() || spec.target_namespaces.iter().any(|name| name == self.namespace);
         let got: Vec<_> = self
@@ -208,19 +220,20 @@ impl<'a> Case<'a> {
                     serde_json::json!(spec.namespace_selector)
                 ),
             )
-        } else if !spec.trust.pod_selector.matches(self.parts.pod.labels()) {
+        } else if !spec.trust.pod_selector.matches(self.stored.pod.labels()) {
             (
                 "no match",
                 format!("the pod's labels do not match podSelector {}", serde_json::json!(spec.trust.pod_selector)),
             )
-        } else if let Some(reason) = self.left_alone {
+        } else if let Some(reason) = &self.left_alone {
             ("left alone", format!("its selectors match, but {reason}"))
-        } else if selection.applied.iter().all(|applied| applied.id != policy.id) {
+        } else if selection.applied.iter().all(|applied| applied.policy != policy) {
             ("not applied", "its selectors match, but it is invalid or has no bundle".into())
         } else if !self.is_complete {
             ("matches", "its selectors match".into())
         } else {
-            match (self.record.standing(selection, policy, current), current) {
+            let standing = self.record.standings(selection).into_iter().find(|(other, _)| *other == policy);
+            match (standing.map_or(Standing::Missed, |(_, standing)| standing), current) {
                 (Standing::Missed, _) => ("missed", "its selectors match, but the pod was made before the policy, while the webhook was down, or where a quota blocks its ConfigMap".into()),
                 (_, None) => ("waiting", "its selectors match, and the pod waits for its first bundle".into()),
                 (Standing::Current, Some(digest)) => ("current", format!("its selectors match, and the pod has bundle {digest}")),
@@ -230,8 +243,7 @@ impl<'a> Case<'a> {
                 (Standing::Stale, _) => ("stale", "the settings or the set of matching policies changed after the pod started".into()),
             }
         };
-        let unready =
-            Condition::find(&policy.status.conditions, READY).filter(|ready| !ready.holds() && state != "no match");
+        let unready = Condition::find(&status.conditions, READY).filter(|ready| !ready.holds() && state != "no match");
         let details = [why]
             .into_iter()
             .chain(unready.map(|ready| format!("it is not Ready ({}): {}", ready.reason, ready.message)));
@@ -239,7 +251,7 @@ impl<'a> Case<'a> {
     }
 
     fn container(&self, container: &'a Container) -> Explained {
-        let (pod, name) = (&self.parts.pod, container.name.clone());
+        let (pod, name) = (&self.stored.pod, container.name.clone());
         let mut details: Vec<_> = Layout::of(pod, &self.injected, container).warnings(&name).collect();
         let Some(store) = self.injected.store_of(container) else {
             let mesh: Vec<_> = MESH_CONTAINERS.split(',').map(String::from).collect();
@@ -264,7 +276,7 @@ impl<'a> Case<'a> {
         details.extend(
             config_maps.map(|name| format!("variables: from ConfigMap {name}, unless its own envFrom sets them")),
         );
-        let state = match self.parts.status.report_of(store) {
+        let state = match self.stored.status.report_of(store) {
             None => "injected; its helper has not finished",
             Some(Err(cause)) => {
                 details.push(format!("helper {store} failed: {cause}"));

@@ -10,13 +10,15 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
-use kube::api::{DynamicObject, ListParams};
+use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::core::Request;
 use kube::{Api, Client, Config};
 
 use crate::k8s::request::bounded;
 use crate::k8s::{client, policy_api};
 use crate::labels::NAME_LABEL;
+use crate::policy::object::PolicyObject;
 
 /// kubectl's flags.
 #[derive(clap::Args)]
@@ -82,7 +84,12 @@ impl Installed {
     }
 }
 
-async fn list_policies(client: &Client, kind: &str, namespace: Option<&str>) -> Result<Vec<DynamicObject>> {
-    let listed = bounded(policy_api(client, kind, namespace).list(&ListParams::default())).await;
+async fn list_policies(client: &Client, kind: &str, namespace: Option<&str>) -> Result<Vec<PolicyObject>> {
+    #[derive(serde::Deserialize)]
+    struct PolicyList {
+        items: Vec<PolicyObject>,
+    }
+    let call = Request::new(policy_api(client, kind, namespace).resource_url()).list(&ListParams::default())?;
+    let listed = bounded(client.request::<PolicyList>(call)).await;
     Ok(listed.with_context(|| format!("cannot list {kind} objects"))?.items)
 }

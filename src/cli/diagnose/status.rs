@@ -12,9 +12,10 @@ use serde::Serialize;
 
 use super::probes::{self, Outcome};
 use super::{ClusterFlags, Installed, Output, list_policies};
-use crate::api::status::{Condition, READY};
+use crate::api::status::{Condition, PODS_COUNTED, READY, TrustStatus};
 use crate::certs::printable;
 use crate::cli::print;
+use crate::k8s::caches::REQUIRED_LABEL;
 use crate::k8s::request::{Failure, bounded};
 use crate::labels::LabelPolicy;
 use crate::labels::status::CONFLICT;
@@ -151,9 +152,8 @@ impl Checks {
         let usable = listed.iter().filter(|namespace| {
             namespace.metadata.deletion_timestamp.is_none() && !installed.excluded.contains(&namespace.name_any())
         });
-        let (required, ordinary): (Vec<_>, Vec<_>) = usable.partition(|namespace| {
-            namespace.labels().get("rootgraft.dev/required").is_some_and(|value| value == "true")
-        });
+        let (required, ordinary): (Vec<_>, Vec<_>) =
+            usable.partition(|namespace| namespace.labels().get(REQUIRED_LABEL).is_some_and(|value| value == "true"));
         let [required, ordinary] = [required, ordinary]
             .map(|list| list.into_iter().take(TRIES).map(ResourceExt::name_any).collect::<Vec<_>>());
         let anywhere = [&ordinary[..], &required].concat();
@@ -190,10 +190,10 @@ impl Checks {
             self.add(Level::Warning, "trust policies", "there are none, so no pod is changed");
         }
         for policy in trust {
-            self.trust_policy(&Policy::new(policy, &[]));
+            self.trust_policy(&Policy::new(&policy, &[]), &policy.status());
         }
         for policy in list_policies(client, "NamespaceLabelPolicy", None).await? {
-            self.label_policy(&LabelPolicy::new(policy));
+            self.label_policy(&LabelPolicy::new(&policy));
         }
         Ok(())
     }
@@ -210,13 +210,16 @@ impl Checks {
         }
     }
 
-    fn trust_policy(&mut self, Policy { id, status, generation, .. }: &Policy) {
+    fn trust_policy(&mut self, Policy { id, generation, .. }: &Policy, status: &TrustStatus) {
         let expiry =
             status.earliest_expiry.map(|expiry| format!(", the first expires at {expiry}")).unwrap_or_default();
         let summary = format!("{} certificate(s) in {} namespace(s){expiry}", status.certificates, status.namespaces);
         self.readiness(&id.to_string(), &status.conditions, *generation, summary);
         for warning in status.warnings.iter().chain(&status.not_restarted) {
             self.add(Level::Warning, id, warning);
+        }
+        if let Some(counting) = Condition::find(&status.conditions, PODS_COUNTED) {
+            self.add(Level::Warning, id, &counting.message);
         }
         let groups = [
             (status.stale_pods, &status.stale_pod_names, "stale pod(s) started before the bundle or settings changed"),

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use futures::FutureExt;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -15,13 +14,14 @@ use serde_json::{Value, json};
 use super::documents::{self, Document};
 use crate::api::conversion::{Version, convert};
 use crate::api::selector::Labels;
-use crate::bundle::gather::{Audience, Fetched, SourceFailure, warnings_about};
-use crate::bundle::resolved::Bundle;
+use crate::bundle::gather::{Audience, Fetched, Gathering, warnings_about};
+use crate::bundle::resolved::{Bundle, SourceFailure};
 use crate::certs;
-use crate::k8s::snapshot::Snapshot;
 use crate::labels::NAME_LABEL;
 use crate::policy::compiled::Policy;
 use crate::policy::id::PolicyId;
+use crate::policy::index::PolicyIndex;
+use crate::policy::object::PolicyObject;
 use crate::policy::reference::Reference;
 
 const OWN_NAMESPACE: &str = "rootgraft-system";
@@ -29,7 +29,7 @@ const OWN_NAMESPACE: &str = "rootgraft-system";
 const API_HOST: &str = "$(KUBERNETES_SERVICE_HOST)";
 
 pub struct PolicyFiles {
-    pub snapshot: Snapshot,
+    pub index: PolicyIndex,
     pub bundles: HashMap<PolicyId, Bundle>,
     pub default_namespace: String,
     /// Everything in every file.
@@ -46,7 +46,7 @@ impl PolicyFiles {
     ) -> Result<Self> {
         let objects = policy_files.iter().chain(manifests).flat_map(|document| documents::objects(&document.object));
         let mut this = Self {
-            snapshot: Snapshot::default(),
+            index: PolicyIndex::default(),
             bundles: HashMap::new(),
             default_namespace: namespace.into(),
             objects: objects.collect(),
@@ -69,11 +69,9 @@ impl PolicyFiles {
 
         let mut policies = Vec::new();
         for (place, object) in written {
-            let policy = this.compile(object).with_context(|| place.to_owned())?;
-            let gathered = policy.gather(OWN_NAMESPACE, Timestamp::now(), Audience::Status, |source| {
-                std::future::ready(this.fetch(&source))
-            });
-            let gathered = gathered.now_or_never().context("reading a source had to wait")?;
+            let policy = Arc::new(this.compile(object).with_context(|| place.to_owned())?);
+            let gathering = Gathering::new(policy.clone(), OWN_NAMESPACE, Audience::Status, Timestamp::now());
+            let gathered = gathering.complete(|source| this.fetch(source));
             // Those of --ca were given with their files' names.
             warnings.extend(
                 gathered.warnings.iter().filter(|_| place != "--ca").map(|warning| format!("{place}: {warning}")),
@@ -82,9 +80,9 @@ impl PolicyFiles {
                 |failures: Vec<SourceFailure>| failures.into_iter().map(|failure| failure.message).collect::<Vec<_>>();
             let bundle = gathered.bundle.map_err(|failures| anyhow!("{place}: {}", causes(failures).join("; ")))?;
             ensure!(this.bundles.insert(policy.id.clone(), bundle).is_none(), "{place}: {} is given twice", policy.id);
-            policies.push(Arc::new(policy));
+            policies.push(policy);
         }
-        Ok(Self { snapshot: Snapshot::new(policies, Vec::new(), Vec::new()), ..this })
+        Ok(Self { index: PolicyIndex::new(policies), ..this })
     }
 
     fn compile(&self, object: Value) -> Result<Policy> {
@@ -93,10 +91,11 @@ impl PolicyFiles {
         let Value::Object(mut object) = object else { bail!("a policy must be an object") };
         ensure!(is_known, "apiVersion must be rootgraft.dev/v1 or rootgraft.dev/v1alpha1");
         convert(&mut object, Version::V1);
-        let mut object: kube::core::DynamicObject = serde_json::from_value(object.into())?;
+        let mut object: PolicyObject = serde_json::from_value(object.into())?;
         object.metadata.namespace = namespace;
-        let policy = Policy::new(object, &[API_HOST.into()]);
-        ensure!(policy.problems.is_empty(), "{}: {}", policy.id, policy.problems.join("; "));
+        let policy = Policy::new(&object, &[API_HOST.into()]);
+        let refusals: Vec<_> = policy.excess.iter().chain(&policy.problems).map(String::as_str).collect();
+        ensure!(refusals.is_empty(), "{}: {}", policy.id, refusals.join("; "));
         Ok(policy)
     }
 

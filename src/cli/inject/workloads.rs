@@ -1,19 +1,20 @@
 //! Finds the pod in a workload and applies the webhook's patch to it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::documents::{self, Document};
 use super::policies::PolicyFiles;
 use crate::contract::digest;
+use crate::inject::Options;
+use crate::inject::decision::{Decision, Demands, Facts, Ruling, decide};
 use crate::inject::injected::Injected;
 use crate::inject::view::Pod;
-use crate::inject::{self, Grant, Options, skip};
-use crate::policy::names;
-use crate::policy::selection::Selection;
+use crate::policy::compiled::Policy;
+use crate::policy::selection::Offer;
 
 /// Other groups have kinds of the same names and other shapes, so the version counts too.
 fn pod_pointer(object: &Value) -> Option<&'static str> {
@@ -81,40 +82,41 @@ impl<'a> Injector<'a> {
         let pod = Pod::deserialize(&*template).context("its pod is not valid")?;
         let injected = Injected::find(&pod);
         let mut warn = |warning: &str| self.warnings.push(format!("{title}: {warning}"));
-        if let Some(reason) = skip::pod(&pod, &injected).filter(|reason| *reason != skip::OFFLINE) {
-            warn(&format!("left alone: {reason}"));
-            return Ok(Vec::new());
-        }
-        let labels = policies.labels_of(&namespace).unwrap_or_else(|labels| {
-            if policies.snapshot.trust.iter().any(|policy| !policy.spec.namespace_selector.is_empty()) {
-                warn(&format!("Namespace {namespace} is in none of the files, so selectors see it without labels"));
+        let known_labels = policies.labels_of(&namespace);
+        let (Ok(labels) | Err(labels)) = &known_labels;
+        let in_scope = policies.index.in_namespace(&namespace, labels);
+        let digest_of = |policy: &Policy| policies.bundles.get(&policy.id).map(|bundle| bundle.digest.as_str());
+        let offers = in_scope.iter().map(|policy| Offer::new(policy, digest_of(policy), false)).collect();
+        let owner = self.owners.get(&namespace).cloned().unwrap_or_else(|| digest(title.as_bytes())[..6].into());
+        let facts = Facts { offers, demands: Demands::Offline { owner: &owner }, options: self.options };
+        let Decision { selection, ruling } = decide(&pod, &injected, facts);
+        let service = match ruling {
+            Ruling::LeftAlone(reason) => {
+                warn(&format!("left alone: {reason}"));
+                return Ok(Vec::new());
             }
-            labels
-        });
-        let selection = Selection::new(&policies.snapshot.in_namespace(&namespace, &labels), pod.labels(), |_| true);
+            Ruling::Unserved(cause) => bail!("{cause}"),
+            Ruling::Served(service) => service,
+        };
+        self.owners.insert(namespace.clone(), owner.clone());
+        if known_labels.is_err()
+            && policies.index.policies.iter().any(|policy| !policy.spec.namespace_selector.is_empty())
+        {
+            warn(&format!("Namespace {namespace} is in none of the files, so selectors see it without labels"));
+        }
         if selection.applied.is_empty() {
             warn("no policy matches it");
         }
+        service.warnings.iter().for_each(|warning| warn(warning));
+        json_patch::patch(template, &serde_json::from_slice::<json_patch::Patch>(&service.patch.into_json())?)?;
 
-        let owner = self.owners.entry(namespace.clone()).or_insert_with(|| digest(title.as_bytes())[..6].into());
-        // Named after their contents, so that a changed CA changes the template and rolls the pods.
-        let bundles = selection.rooted().filter_map(|policy| policies.bundles.get(&policy.id));
-        let bundles: BTreeMap<_, _> =
-            bundles.map(|bundle| (format!("{}{owner}-{}", names::OFFLINE, bundle.digest), bundle)).collect();
-        let variables_prefix = &format!("{}{owner}-", names::OFFLINE_VARIABLES);
-        let named = bundles.iter().map(|(name, bundle)| (name.as_str(), bundle.digest.as_str()));
-        let grant = Grant { bundles: named.collect(), settings: &selection.settings, variables_prefix };
-        let injection = inject::inject(&pod, &injected, &grant, self.options);
-        selection.warnings.iter().chain(&injection.warnings).for_each(|warning| warn(warning));
-        json_patch::patch(template, &serde_json::from_slice::<json_patch::Patch>(&injection.patch.into_json())?)?;
-
-        let roots = bundles.iter().map(|(name, bundle)| (name.clone(), &bundle.data));
-        let variables = injection
-            .variables
-            .iter()
-            .map(|variables| (format!("{variables_prefix}{}", variables.digest), &variables.values));
-        let missing =
-            roots.chain(variables).filter(|(name, _)| self.config_maps.insert((namespace.clone(), name.clone())));
+        let roots = service
+            .bundles
+            .into_iter()
+            .filter_map(|(name, policy)| Some((name.into_owned(), policies.bundles.get(&policy.id)?.contents.clone())));
+        let missing = roots
+            .chain(service.variables)
+            .filter(|(name, _)| self.config_maps.insert((namespace.clone(), name.clone())));
         Ok(missing
             .map(|(name, data)| {
                 let mut metadata = json!({"name": name});

@@ -1,91 +1,118 @@
 //! The webhook that validates policies. The API server converts them to v1 first, so it judges what will be stored.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, stream};
 use jiff::Timestamp;
-use kube::core::DynamicObject;
+use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{Judge, Webhooks};
-use crate::policy::admission::{judge_sources, label_conflicts, lacks};
-use crate::review::admission::{Request, Verdict};
-
-use crate::bundle::gather::{Audience, Fetched};
-use crate::k8s::lookups::Cluster;
-use crate::k8s::snapshot::Snapshot;
+use super::judge::{Judge, WAIT_FOR_TURN, Webhooks};
+use crate::bundle::admission::judge_sources;
+use crate::bundle::gather::{Audience, Fetched, Gathering};
+use crate::bundle::sources::{Sources, gather};
+use crate::k8s::Remote;
 use crate::labels::LabelPolicy;
+use crate::labels::conflicts::label_conflicts;
 use crate::policy::compiled::Policy;
-use crate::policy::permissions::permissions;
-use crate::review::admission::User;
+use crate::policy::limits;
+use crate::policy::object::PolicyObject;
+use crate::policy::permissions::{lacks, permissions};
+use crate::review::admission::{Request, User, Verdict};
 
+const TIME_FOR_PERMISSIONS: Duration = Duration::from_secs(8);
 /// Sources are read only to warn of them, so a slow one must not cost the request.
 const TIME_FOR_SOURCES: Duration = Duration::from_secs(3);
+const PERMISSIONS_AT_ONCE: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct PolicyWebhook;
 
 impl Judge for PolicyWebhook {
     const NAME: &str = "policies";
-    type Object = DynamicObject;
+    type Object = PolicyObject;
 
-    async fn judge<C: Cluster>(
-        self,
-        webhooks: &Webhooks<C>,
-        snapshot: &Snapshot,
-        request: Request<Self::Object>,
-    ) -> Verdict {
+    async fn judge(self, webhooks: &Webhooks, request: Request<PolicyObject>) -> Verdict {
         // A delete, a status write, or an edit of metadata such as a finalizer's removal.
         let Some(object) = request.object.filter(|_| request.sub_resource.is_none()) else {
             return Verdict::allow(Vec::new());
         };
-        if request.old_object.is_some_and(|old| old.data.get("spec") == object.data.get("spec")) {
+        let old = request.old_object;
+        if old.as_ref().is_some_and(|old| old.spec_text() == object.spec_text()) {
             return Verdict::allow(Vec::new());
         }
-        if request.kind.kind == "NamespaceLabelPolicy" {
-            return judge_labels(&*webhooks.cluster, snapshot, &LabelPolicy::new(object));
+        if let Some(excess) = limits::excess(object.spec_text()) {
+            return Verdict::deny(excess);
         }
-        let policy = Policy::new(object, &snapshot.api_hosts);
+        if request.kind.kind == "NamespaceLabelPolicy" {
+            return judge_labels(webhooks, &LabelPolicy::new(&object));
+        }
+        let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
+        let Ok(Some(_turn)) = timeout(WAIT_FOR_TURN, webhooks.policy_reviews.take(namespace)).await else {
+            return Verdict::deny("too many other policies of this namespace are being checked; try again");
+        };
+        let policy = Policy::new(&object, webhooks.caches.api_hosts.get().map_or(&[], Vec::as_slice));
         if !policy.problems.is_empty() {
             return Verdict::deny_any(&policy.problems, Vec::new());
         }
-        judge_trust(&*webhooks.cluster, &request.user_info, &policy).await
+        // A namespace that is past a limit can still be brought back within it.
+        let grows = old.is_none_or(|old| old.spec_text().len() < policy.spec_bytes);
+        if let Some(refusal) = lack_of_room(webhooks, &policy).filter(|_| grows) {
+            return Verdict::deny(refusal);
+        }
+        judge_trust(&webhooks.remote, &request.user_info, policy.into()).await
+    }
+
+    /// A policy's spec stays text until `judge` has measured it.
+    fn screen(self, _: &str) -> Option<Verdict> {
+        None
     }
 }
 
-async fn judge_trust(cluster: &impl Cluster, user: &User, policy: &Policy) -> Verdict {
-    let own_namespace = &cluster.installation().namespace;
-    let reviews = permissions(policy, own_namespace).into_iter().map(|(field, permission)| {
+fn lack_of_room(webhooks: &Webhooks, policy: &Policy) -> Option<String> {
+    let siblings = webhooks.caches.policies.rows(policy.id.namespace.as_ref()?);
+    let others = siblings.values().filter(|other| other.id != policy.id);
+    limits::lack_of_room(policy.spec_bytes, &others.map(|other| other.spec_bytes).collect::<Vec<_>>())
+}
+
+async fn judge_trust(remote: &Remote, user: &User, policy: Arc<Policy>) -> Verdict {
+    let refusals = timeout(TIME_FOR_PERMISSIONS, missing_permissions(remote, user, &policy)).await;
+    let refusals = refusals.unwrap_or_else(|_| vec!["the author's permissions could not be checked in time".into()]);
+    if !refusals.is_empty() {
+        return Verdict::deny_any(&refusals, Vec::new());
+    }
+
+    let deadline = Instant::now() + TIME_FOR_SOURCES;
+    let fetch = |source| async move {
+        let fetched =
+            if Instant::now() < deadline { timeout_at(deadline, remote.fetch(&source)).await.ok() } else { None };
+        fetched.unwrap_or_else(|| Fetched::Unknown("it took too long".into()))
+    };
+    let gathering = Gathering::new(policy.clone(), &remote.installation.namespace, Audience::Caller, Timestamp::now());
+    match gather(gathering, fetch).await {
+        Some(gathered) => judge_sources(&policy, gathered, &remote.installation),
+        None => Verdict::deny("the server is stopping; try again"),
+    }
+}
+
+async fn missing_permissions(remote: &Remote, user: &User, policy: &Policy) -> Vec<String> {
+    let reviews = permissions(policy, &remote.installation.namespace).into_iter().map(|(field, permission)| {
         async move {
-            match cluster.permits(user, &permission).await {
+            match remote.permits(user, &permission).await {
                 Ok(true) => None,
-                Ok(false) => Some(lacks(user, &field, &permission)),
+                Ok(false) => Some(lacks(&user.username, &field, &permission)),
                 Err(cause) => Some(format!("{field}: the author's permissions cannot be checked: {cause}")),
             }
         }
         .boxed()
     });
-    let answers: Vec<_> = stream::iter(reviews.collect::<Vec<_>>()).buffered(8).collect().await;
-    let refusals: Vec<_> = answers.into_iter().flatten().collect();
-    if !refusals.is_empty() {
-        return Verdict::deny_any(&refusals, Vec::new());
-    }
-    let deadline = tokio::time::Instant::now() + TIME_FOR_SOURCES;
-    let fetch = |source| async move {
-        tokio::time::timeout_at(deadline, cluster.fetch(&source))
-            .await
-            .unwrap_or_else(|_| Fetched::Unknown("it took too long".into()))
-    };
-    judge_sources(
-        policy,
-        policy.gather(own_namespace, Timestamp::now(), Audience::Caller, fetch).await,
-        cluster.installation(),
-    )
+    let answers: Vec<_> = stream::iter(reviews.collect::<Vec<_>>()).buffered(PERMISSIONS_AT_ONCE).collect().await;
+    answers.into_iter().flatten().collect()
 }
 
-fn judge_labels(cluster: &impl Cluster, snapshot: &Snapshot, policy: &LabelPolicy) -> Verdict {
-    let namespaces = cluster.namespaces();
-    let in_reach = namespaces.iter().filter(|(name, _)| !cluster.installation().excludes(name));
-    let conflicts =
-        label_conflicts(policy, &snapshot.labels, in_reach.map(|(name, namespace)| (name.as_str(), &namespace.labels)));
-    Verdict::deny_any(&policy.problems, conflicts)
+fn judge_labels(webhooks: &Webhooks, policy: &LabelPolicy) -> Verdict {
+    let namespaces = webhooks.caches.namespaces.rows("");
+    let in_reach = namespaces.iter().filter(|(name, _)| !webhooks.remote.installation.excludes(name));
+    let in_reach = in_reach.map(|(name, namespace)| (&**name, &namespace.labels));
+    Verdict::deny_any(&policy.problems, label_conflicts(policy, &webhooks.caches.all_label_policies(), in_reach))
 }

@@ -1,44 +1,38 @@
-//! All policies at one moment, indexed so that a request's cost does not grow with their number.
+//! Trust policies by the namespaces that they reach, so that a request's cost does not grow with their number.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::compiled::Policy;
 use crate::api::selector::{Labels, Operator};
-use crate::labels::LabelPolicy;
-use crate::policy::compiled::Policy;
 
 #[derive(Default)]
-pub struct Snapshot {
+pub struct PolicyIndex {
     /// In order of precedence: cluster policies first, then by name.
-    pub trust: Vec<Arc<Policy>>,
-    /// By name.
-    pub labels: Vec<Arc<LabelPolicy>>,
-    /// The addresses by which pods reach the API server.
-    pub api_hosts: Vec<String>,
-    // Each valid trust policy is in exactly one of these, under something that its namespaces must have.
+    pub policies: Vec<Arc<Policy>>,
+    // Each policy is in exactly one of these, under something that its namespaces must have.
     by_name: HashMap<String, Vec<usize>>,
     by_label: HashMap<String, HashMap<String, Vec<usize>>>,
     unindexed: Vec<usize>,
 }
 
-impl Snapshot {
-    pub fn new(mut trust: Vec<Arc<Policy>>, mut labels: Vec<Arc<LabelPolicy>>, api_hosts: Vec<String>) -> Self {
-        trust.sort_by(|a, b| a.id.cmp(&b.id));
-        labels.sort_by(|a, b| a.name.cmp(&b.name));
-        let mut snapshot = Self { labels, api_hosts, ..Self::default() };
+impl PolicyIndex {
+    pub fn new(mut policies: Vec<Arc<Policy>>) -> Self {
+        policies.sort_by(|a, b| a.id.cmp(&b.id));
+        let mut this = Self::default();
         let mut popularity = Popularity::new();
-        for (key, values) in trust.iter().flat_map(|policy| required_labels(policy)) {
+        for (key, values) in policies.iter().flat_map(|policy| required_labels(policy)) {
             for value in values {
                 *popularity.entry((key, value)).or_default() += 1;
             }
         }
-        for (index, policy) in trust.iter().enumerate().filter(|(_, policy)| policy.problems.is_empty()) {
-            snapshot.index(index, policy, &popularity);
+        for (index, policy) in policies.iter().enumerate() {
+            this.add(index, policy, &popularity);
         }
-        Self { trust, ..snapshot }
+        Self { policies, ..this }
     }
 
-    fn index(&mut self, index: usize, policy: &Policy, popularity: &Popularity) {
+    fn add(&mut self, index: usize, policy: &Policy, popularity: &Popularity) {
         // A label that many policies ask for would tell them apart poorly.
         let rarest = required_labels(policy).min_by_key(|&(key, values)| {
             values.iter().filter_map(|value| popularity.get(&(key, value))).sum::<usize>()
@@ -55,15 +49,15 @@ impl Snapshot {
         }
     }
 
-    /// The valid trust policies that have this namespace in scope, in order of precedence.
-    pub fn in_namespace(&self, name: &str, labels: &Labels) -> Vec<&Policy> {
+    /// The policies that have this namespace in scope, in order of precedence.
+    pub fn in_namespace(&self, name: &str, labels: &Labels) -> Vec<Arc<Policy>> {
         let by_label = labels.iter().filter_map(|(key, value)| self.by_label.get(key)?.get(value));
         let buckets = by_label.chain(self.by_name.get(name)).chain([&self.unindexed]);
         let mut candidates: Vec<usize> = buckets.flatten().copied().collect();
         candidates.sort_unstable();
         candidates.dedup();
-        let candidates = candidates.into_iter().map(|index| &*self.trust[index]);
-        candidates.filter(|policy| policy.spec.namespace_selector.matches(labels)).collect()
+        let candidates = candidates.into_iter().map(|index| &self.policies[index]);
+        candidates.filter(|policy| policy.spec.namespace_selector.matches(labels)).cloned().collect()
     }
 }
 
@@ -100,10 +94,9 @@ mod tests {
             ),
             policy("half-matched", json!({"namespaceSelector": {"matchLabels": {"env": "a", "x": "y"}}})),
             policy("one-of", json!({"namespaceSelector": one_of})),
-            policy("invalid", json!({"sources": [{}]})),
         ];
-        let snapshot = Snapshot::new(policies.map(Arc::new).into(), vec![], vec![]);
-        let found = snapshot.in_namespace("shop", &from_value(json!({"env": "a"})).unwrap());
+        let index = PolicyIndex::new(policies.map(Arc::new).into());
+        let found = index.in_namespace("shop", &from_value(json!({"env": "a"})).unwrap());
         let names: Vec<_> = found.iter().map(|policy| policy.id.name.as_str()).collect();
         assert_eq!(names, ["everywhere", "listed", "one-of", "a"]);
     }

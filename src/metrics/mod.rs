@@ -1,5 +1,7 @@
 //! Every metric that `/metrics` serves. Label values come from fixed lists or from policy names, never from requests.
 
+pub mod stalls;
+
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -7,7 +9,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
-/// The `controller` label of the loops that keep trust policies applied.
+use self::stalls::Stalls;
+
+/// The `controller` label under which the loops that publish, restart and report count their errors.
 pub const TRUST: &str = "trust";
 
 type Fixed<const N: usize> = [(&'static str, &'static str); N];
@@ -24,6 +28,9 @@ pub struct Metrics {
     pub refused_requests: Family<Fixed<1>, Counter>,
     /// By `controller`.
     pub reconcile_errors: Family<Fixed<1>, Counter>,
+    /// By `controller`. It is worked out from `stalls` at each scrape, so it is right even when a loop hangs.
+    stalled: Family<Fixed<1>, Gauge>,
+    pub stalls: Stalls,
     pub serving_expiry: Gauge,
     pub targets_out_of_step: Gauge,
     pub leader: Gauge,
@@ -46,6 +53,8 @@ impl Default for Metrics {
             admission_duration: durations,
             refused_requests: add(r, "refused_requests", "Requests and connections refused by a limit"),
             reconcile_errors: add(r, "reconcile_errors", "Failed reads and writes of the controllers"),
+            stalled: add(r, "controller_stalled_seconds", "Age of a controller's oldest work that has had no answer"),
+            stalls: Stalls::default(),
             serving_expiry: add(r, "serving_expiry_timestamp_seconds", "Earliest expiry in the served chain"),
             targets_out_of_step: add(r, "ca_bundle_targets_out_of_step", "Objects whose caBundle is not current"),
             leader: add(r, "leader", "1 on the replica that runs the controllers"),
@@ -62,6 +71,10 @@ impl Default for Metrics {
 impl Metrics {
     /// The OpenMetrics text format.
     pub fn render(&self) -> String {
+        self.stalled.clear();
+        for (controller, time) in self.stalls.by_controller() {
+            self.stalled.get_or_create(&[("controller", controller)]).set(time.as_secs().cast_signed());
+        }
         let mut text = String::new();
         // Writing to a String cannot fail.
         let _ = encode(&mut text, &self.registry);

@@ -1,0 +1,26 @@
+//! What the author of a trust policy is told of its sources.
+
+use super::gather::Gathered;
+use super::resolved::Reason;
+use crate::policy::Installation;
+use crate::policy::compiled::Policy;
+use crate::review::admission::Verdict;
+
+/// What is in the policy itself can be put right now. Other sources may come later, so they are only warned of.
+pub fn judge_sources(policy: &Policy, gathered: Gathered, installation: &Installation) -> Verdict {
+    let (mut refusals, mut warnings) = (Vec::new(), Vec::new());
+    for failure in gathered.bundle.err().unwrap_or_default() {
+        let is_own_fault =
+            failure.reason == Reason::LimitExceeded || (failure.inline && failure.reason == Reason::SourceInvalid);
+        if is_own_fault { &mut refusals } else { &mut warnings }.push(failure.message);
+    }
+    for name in policy.spec.target_namespaces.iter().filter(|name| installation.excludes(name)) {
+        warnings.push(format!("namespace {name} is excluded from rootgraft, so the policy has no effect there"));
+    }
+    if policy.rolls_out() && !installation.rollouts {
+        warnings.push("spec.onChange: this installation has rollouts switched off, so pods are only reported".into());
+    }
+    warnings.extend(gathered.warnings);
+    warnings.dedup();
+    Verdict::deny_any(&refusals, warnings)
+}

@@ -1,0 +1,36 @@
+//! The two webhooks for namespaces.
+
+use super::judge::{Judge, Webhooks};
+use crate::labels::admission::{LabelWrite, NamespaceView};
+use crate::review::admission::{Request, Verdict};
+
+#[derive(Clone, Copy)]
+pub enum NamespaceWebhook {
+    Mutate,
+    Validate,
+}
+
+impl Judge for NamespaceWebhook {
+    const NAME: &str = "namespaces";
+    type Object = NamespaceView;
+
+    async fn judge(self, webhooks: &Webhooks, request: Request<NamespaceView>) -> Verdict {
+        let Some(NamespaceView { metadata }) = &request.object else { return self.unreadable("the review has none") };
+        let name = &metadata.name();
+        if webhooks.remote.installation.excludes(name) {
+            return Verdict::allow(Vec::new());
+        }
+        let before = request.old_object.map(|old| old.metadata.labels.unwrap_or_default());
+        let write = LabelWrite {
+            policies: &webhooks.caches.all_label_policies(),
+            user: &request.user_info,
+            name,
+            before: before.as_ref(),
+            after: metadata.labels.as_ref(),
+        };
+        match self {
+            Self::Mutate => write.mutate(),
+            Self::Validate => write.validate(),
+        }
+    }
+}

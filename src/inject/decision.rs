@@ -1,0 +1,148 @@
+//! The one decision on a pod. The webhook, `rootgraft inject` and `rootgraft explain` each gather the facts in their
+//! own way, and then all ask `decide`.
+
+use std::borrow::Cow;
+
+use super::injected::{Injected, is_helper};
+use super::view::Pod;
+use super::{Grant, Options, ephemeral, inject, limits, skip};
+use crate::bundle::resolved::Contents;
+use crate::policy::compiled::Policy;
+use crate::policy::names;
+use crate::policy::selection::{Offer, Selection};
+use crate::review::patch::Patch;
+
+/// All that the decision needs to know beyond the pod.
+pub struct Facts<'a> {
+    /// The policies that have the pod's namespace in scope, in order of precedence.
+    pub offers: Vec<Offer<'a>>,
+    pub demands: Demands<'a>,
+    pub options: &'a Options,
+}
+
+#[derive(Clone, Copy)]
+pub enum Demands<'a> {
+    /// A pod with less trust is better than no pod.
+    BestEffort,
+    /// The namespace would rather have no pod than one without trust. With it come the ConfigMaps of variables that
+    /// cannot be made there, each with the cause.
+    Required { blocked_variables: &'a [(String, String)] },
+    /// The pod is in a file, and gets ConfigMaps of its own. `owner` keeps their names apart from other files'.
+    Offline { owner: &'a str },
+    /// The pod exists, and is getting ephemeral containers that `before` lacks.
+    Ephemeral { before: &'a Pod },
+}
+
+pub struct Decision<'a> {
+    pub selection: Selection<'a>,
+    pub ruling: Ruling<'a>,
+}
+
+pub enum Ruling<'a> {
+    /// On purpose, for this reason.
+    LeftAlone(&'static str),
+    /// It cannot be given its trust, for this reason.
+    Unserved(String),
+    Served(Service<'a>),
+}
+
+#[derive(Default)]
+pub struct Service<'a> {
+    pub patch: Patch,
+    pub warnings: Vec<String>,
+    /// The name of each ConfigMap of roots that the pod mounts, and whose bundle it holds.
+    pub bundles: Vec<(Cow<'a, str>, &'a Policy)>,
+    /// The name and contents of each ConfigMap of variables that it reads.
+    pub variables: Vec<(String, Contents)>,
+}
+
+pub fn decide<'a>(pod: &Pod, injected: &Injected, facts: Facts<'a>) -> Decision<'a> {
+    let Facts { offers, demands, options } = facts;
+    let selection = Selection::new(offers, pod.labels());
+    let is_offline = matches!(demands, Demands::Offline { .. });
+    // `rootgraft inject` brings its own earlier work up to date.
+    let ruling =
+        if let Some(reason) = skip::pod(pod, injected).filter(|reason| !(is_offline && *reason == skip::OFFLINE)) {
+            Ruling::LeftAlone(reason)
+        } else if let Some(excess) = limits::excess(pod, injected) {
+            let concerns_it = !selection.applied.is_empty() || !selection.left_out.is_empty();
+            if concerns_it && wants_trust(pod, options) {
+                Ruling::Unserved(excess)
+            } else {
+                Ruling::Served(Service::default())
+            }
+        } else if let Demands::Ephemeral { before } = demands {
+            Ruling::Served(Service {
+                patch: ephemeral::inject(pod, before, &selection.settings, options),
+                ..Service::default()
+            })
+        } else {
+            serve(pod, injected, &selection, demands, options).map_or_else(Ruling::Unserved, Ruling::Served)
+        };
+    Decision { selection, ruling }
+}
+
+fn serve<'a>(
+    pod: &Pod,
+    injected: &Injected,
+    selection: &Selection<'a>,
+    demands: Demands,
+    options: &Options,
+) -> Result<Service<'a>, String> {
+    let named = |offer: &Offer<'a>| {
+        let digest = offer.digest.unwrap_or_default();
+        let name = match demands {
+            // Named after its contents, so that a changed CA changes the template and rolls the pods.
+            Demands::Offline { owner } => Cow::from(format!("{}{owner}-{digest}", names::OFFLINE)),
+            _ => Cow::from(&offer.policy.config_map),
+        };
+        (name, digest, offer.policy)
+    };
+    let mut bundles: Vec<_> = selection.rooted().map(named).collect();
+    let mut variables_prefix = Cow::from(names::VARIABLES);
+    if let Demands::Offline { owner } = demands {
+        bundles.sort_by(|a, b| a.0.cmp(&b.0));
+        bundles.dedup_by(|a, b| a.0 == b.0);
+        variables_prefix = format!("{}{owner}-", names::OFFLINE_VARIABLES).into();
+    }
+    let grant = Grant {
+        bundles: bundles.iter().map(|(name, digest, _)| (&**name, *digest)).collect(),
+        settings: &selection.settings,
+        variables_prefix: &variables_prefix,
+        waits_for_variables: matches!(demands, Demands::Required { .. }),
+    };
+    let injection = inject(pod, injected, &grant, options);
+    let variables =
+        injection.variables.iter().map(|set| ([&*variables_prefix, &set.digest].concat(), set.values.clone()));
+    let variables: Vec<_> = variables.collect();
+
+    if let Demands::Required { blocked_variables } = demands {
+        let left_out = selection.left_out.iter().filter(|_| wants_trust(pod, options)).cloned();
+        let blocked = blocked_variables.iter().filter(|(name, _)| variables.iter().any(|(used, _)| used == name));
+        let blocked = blocked.map(|(name, cause)| format!("the ConfigMap {name} cannot be written: {cause}"));
+        let unreachable = injection.unreachable.iter().map(|container| {
+            format!(
+                "the mounts of container {container} leave no place for a trust store; \
+                 to do without one, name it in rootgraft.dev/skip-containers"
+            )
+        });
+        let obstacles: Vec<_> = left_out.chain(blocked).chain(unreachable).collect();
+        if !obstacles.is_empty() {
+            return Err(obstacles.join("; "));
+        }
+    }
+    let warnings = selection.left_out.iter().chain(&selection.warnings).cloned().chain(injection.warnings).collect();
+    let patch = injection.patch;
+    Ok(Service {
+        patch,
+        warnings,
+        bundles: bundles.into_iter().map(|(name, _, policy)| (name, policy)).collect(),
+        variables,
+    })
+}
+
+/// Whether any of its containers is not left alone on purpose.
+fn wants_trust(pod: &Pod, options: &Options) -> bool {
+    let containers = pod.spec.containers.iter().chain(&*pod.spec.init_containers);
+    containers.filter(|it| !is_helper(it)).any(|it| skip::container(pod, it, &options.skip_containers).is_none())
+}

@@ -1,0 +1,161 @@
+//! Looks up what `decide` needs to know of the cluster, for the webhook. Nearly always the caches have it all. What
+//! they lack is asked of the API server, side by side and under one deadline.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{FutureExt, StreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
+use tokio::time::{Instant, timeout_at};
+
+use super::view::Pod;
+use crate::api::status::TrustStatus;
+use crate::k8s::Remote;
+use crate::k8s::caches::Caches;
+use crate::policy::compiled::Policy;
+use crate::policy::names;
+use crate::policy::selection::{Offer, Selection};
+use crate::publish::config_maps;
+
+/// It is below the API server's timeout for the webhook.
+const DEADLINE: Duration = Duration::from_secs(4);
+/// A pod that is made together with its policy waits this long for the policy's first status.
+const WAIT_FOR_STATUS: Duration = Duration::from_secs(2);
+/// An older policy without a status has no leader working on it, and is not waited for.
+const NEW_FOR: SignedDuration = SignedDuration::from_secs(30);
+const DRY_RUNS_AT_ONCE: usize = 8;
+
+/// One policy that matches the pod.
+struct Match {
+    policy: Arc<Policy>,
+    status: Arc<TrustStatus>,
+    /// The fingerprint of its ConfigMap in the pod's namespace.
+    published: Option<String>,
+    obstacle: Option<String>,
+}
+
+pub struct Found {
+    matches: Vec<Match>,
+    pub blocked_variables: Vec<(String, String)>,
+}
+
+pub struct Lookup<'a> {
+    pub caches: &'a Caches,
+    pub remote: &'a Remote,
+    pub namespace: &'a str,
+    pub is_required: bool,
+    /// False for a pod that exists already, and so has whatever ConfigMaps it will get.
+    pub is_new_pod: bool,
+}
+
+impl Lookup<'_> {
+    pub async fn find(&self, pod: &Pod) -> Result<Found, String> {
+        let (caches, name, deadline) = (self.caches, self.namespace, Instant::now() + DEADLINE);
+        let namespace = match caches.namespaces.get("", name) {
+            Some(known) => known,
+            None => match timeout_at(deadline, Box::pin(self.remote.namespace(name))).await {
+                Ok(found) => found.map_err(|failure| format!("namespace {name} cannot be read: {failure}"))?,
+                Err(_) => return Err(format!("namespace {name} cannot be read: the API server is slow to answer")),
+            },
+        };
+        let mut policies = caches.policies_in(name, &namespace.labels);
+        policies.retain(|policy| policy.spec.trust.pod_selector.matches(pod.labels()));
+        let mut found = self.cached(policies);
+        if found.matches.iter().any(Match::awaits_first_status) {
+            let policies: Vec<_> = found.matches.into_iter().map(|it| it.policy).collect();
+            let _ =
+                timeout_at(deadline.min(Instant::now() + WAIT_FOR_STATUS), Box::pin(self.first_statuses(&policies)))
+                    .await;
+            found = self.cached(policies);
+        }
+        if self.is_new_pod && (self.is_required || found.matches.iter().any(|it| it.published.is_none())) {
+            // When in doubt, inject: the controller keeps trying, and the kubelet waits for it.
+            let _ = timeout_at(deadline, Box::pin(self.find_obstacles(pod, &mut found))).await;
+        }
+        Ok(found)
+    }
+
+    fn cached(&self, policies: Vec<Arc<Policy>>) -> Found {
+        let to_match = |policy: Arc<Policy>| Match {
+            status: self.caches.status(&policy.id),
+            published: self.caches.published.get(self.namespace, &policy.config_map),
+            obstacle: None,
+            policy,
+        };
+        Found { matches: policies.into_iter().map(to_match).collect(), blocked_variables: Vec::new() }
+    }
+
+    async fn first_statuses(&self, policies: &[Arc<Policy>]) {
+        loop {
+            let changed = self.caches.status_changed.notified();
+            if !self.cached(policies.to_vec()).matches.iter().any(Match::awaits_first_status) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    async fn find_obstacles(&self, pod: &Pod, Found { matches, blocked_variables }: &mut Found) {
+        let mut doubtful = Vec::new();
+        for (index, it) in matches.iter_mut().enumerate().filter(|(_, it)| it.offer().obstacle.is_none()) {
+            let (wanted, published) = (it.status.bundle_digest.as_deref(), it.published.as_deref());
+            if published.is_none() || (self.is_required && published != wanted) {
+                doubtful.push((Some(index), it.policy.config_map.clone(), published.is_some()));
+            }
+            // The pod would not wait for the right contents, but start with these.
+            if self.is_required
+                && published.is_some_and(|it| wanted.is_none() || it == names::empty_fingerprint())
+                && published != wanted
+            {
+                it.obstacle = Some("its bundle has not reached the namespace yet; see its status".into());
+            }
+        }
+        if self.is_required && pod.all_containers().any(|container| !container.env_from.is_empty()) {
+            let settings = Selection::new(matches.iter().map(Match::offer), pod.labels()).settings;
+            for variables in settings.sets_of_variables() {
+                let name = variables.config_map();
+                match self.caches.published.get(self.namespace, &name) {
+                    None => doubtful.push((None, name, false)),
+                    Some(found) if found != variables.digest => {
+                        blocked_variables.push((name, "it has other contents".into()));
+                    }
+                    Some(_) => {}
+                }
+            }
+        }
+        let dry_runs = doubtful.into_iter().map(|(index, name, exists)| {
+            async move { (index, config_maps::refusal(self.remote, self.namespace, &name, exists).await, name) }.boxed()
+        });
+        let mut dry_runs = stream::iter(dry_runs.collect::<Vec<_>>()).buffer_unordered(DRY_RUNS_AT_ONCE);
+        while let Some((index, refusal, name)) = dry_runs.next().await {
+            match (index.and_then(|index| matches.get_mut(index)), refusal) {
+                (Some(it), Some(cause)) => it.obstacle = Some(cause),
+                (None, Some(cause)) => blocked_variables.push((name, cause)),
+                (_, None) => {}
+            }
+        }
+    }
+}
+
+impl Found {
+    pub fn offers(&self) -> Vec<Offer<'_>> {
+        self.matches.iter().map(Match::offer).collect()
+    }
+}
+
+impl Match {
+    /// Pods wait for a TrustPolicy anyway.
+    fn awaits_first_status(&self) -> bool {
+        self.status.observed_generation == 0
+            && self.policy.id.is_cluster()
+            && Timestamp::now().duration_since(self.policy.created) < NEW_FOR
+    }
+
+    fn offer(&self) -> Offer<'_> {
+        let offer = Offer::from_status(&self.policy, &self.status);
+        // While a change is on its way, the pod gets what its namespace has, and that may be older or newer.
+        let published = self.published.as_deref().filter(|found| *found != names::empty_fingerprint());
+        let digest = offer.digest.map(|reported| published.unwrap_or(reported));
+        Offer { digest, obstacle: offer.obstacle.or(self.obstacle.as_deref()), ..offer }
+    }
+}

@@ -1,0 +1,289 @@
+//! Lists one kind of object and then watches it, for ever.
+//!
+//! kube's watcher has no deadline on a list, starts a watch that has ended again without a pause, and holds a whole
+//! page of parsed objects. Here each call has a deadline and a backoff, a page is bounded in bytes, and objects are
+//! handed over one at a time as JSON text.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use futures::{AsyncBufReadExt, StreamExt};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use kube::Client;
+use kube::api::{ListParams, WatchParams};
+use kube::core::{Request, Status};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep};
+use tracing::warn;
+
+use super::request::{Failure, bounded, within};
+use crate::metrics::Metrics;
+use crate::metrics::stalls::Stallable;
+
+const PAGE_OBJECTS: u32 = 100;
+/// A larger page is asked for again with a tenth as many objects. No single object is this large.
+const PAGE_BYTES: usize = 8 << 20;
+/// The first try at a list has this long for each page. Later tries have longer, in case the cluster is just slow.
+const FIRST_PAGE_DEADLINE: Duration = Duration::from_secs(8);
+const LATER_PAGE_DEADLINE: Duration = Duration::from_secs(30);
+/// A connection that died silently is noticed when the watch should have ended.
+const WATCH_SECONDS: u32 = 60;
+/// A watch that lasted this long was sound, and the backoff starts afresh.
+const SOUND_WATCH: Duration = Duration::from_secs(10);
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(200))
+    .with_max_delay(Duration::from_secs(3))
+    .with_jitter()
+    .without_max_times();
+
+pub enum Sighting<'a> {
+    ListBegins,
+    Present(Seen<'a>),
+    Deleted(Seen<'a>),
+    /// Whatever was not seen since `ListBegins` does not exist.
+    ListEnds,
+}
+
+pub struct Seen<'a> {
+    /// Empty for a cluster-scoped object.
+    pub namespace: String,
+    pub name: String,
+    json: &'a str,
+}
+
+impl Seen<'_> {
+    /// One object that does not fit must not stop a watch. The cause is not logged, since it may quote the object.
+    pub fn parse<T: DeserializeOwned>(&self) -> Option<T> {
+        let parsed = serde_json::from_str(self.json).ok();
+        if parsed.is_none() {
+            warn!(namespace = self.namespace, name = self.name, "cannot read an object, so it is ignored");
+        }
+        parsed
+    }
+}
+
+/// What to follow.
+#[derive(Default)]
+pub struct Feed {
+    /// The collection's paths. The first that the API server serves is used, and if none is, the kind has no objects.
+    pub paths: Vec<String>,
+    pub labels: Option<&'static str>,
+    /// Only the names of objects that change are wanted: nothing is listed, and only metadata is sent.
+    pub changes_only: bool,
+    /// The label under which its failures and stalls are counted.
+    pub controller: &'static str,
+}
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: Heading,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct Line<'a> {
+    #[serde(rename = "type")]
+    kind: &'a str,
+    object: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+struct Headed {
+    metadata: Heading,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Heading {
+    namespace: String,
+    name: String,
+    resource_version: String,
+    #[serde(rename = "continue")]
+    next_page: String,
+}
+
+/// Since when the feed has been behind the cluster.
+struct Behind(Mutex<Option<Instant>>);
+
+impl Stallable for Behind {
+    fn held_up_for(&self) -> Duration {
+        self.0.lock().map_or(Duration::ZERO, |since| since.elapsed())
+    }
+}
+
+struct Follower<'a, S> {
+    feed: &'a Feed,
+    client: &'a Client,
+    see: S,
+    behind: Arc<Behind>,
+    /// The path that was listed, and the version that has been seen up to. `None` calls for a list.
+    position: Option<(Request, String)>,
+    page_deadline: Duration,
+    was_unserved: bool,
+}
+
+impl Feed {
+    pub async fn follow(&self, client: &Client, metrics: &Metrics, see: impl FnMut(Sighting)) {
+        let behind = Arc::new(Behind(Mutex::new(None)));
+        metrics.stalls.watch(self.controller, &behind);
+        let page_deadline = FIRST_PAGE_DEADLINE;
+        let mut follower =
+            Follower { feed: self, client, see, behind, position: None, page_deadline, was_unserved: false };
+        let mut pauses = PAUSES.build();
+        loop {
+            follower.behind.0.lock().get_or_insert_with(Instant::now);
+            match follower.list_and_watch().await {
+                Ok(lasted) if lasted >= SOUND_WATCH => {
+                    pauses = PAUSES.build();
+                    continue;
+                }
+                // A watch that has expired is routine.
+                Ok(_) | Err(Failure { code: Some(410), .. }) => {}
+                Err(failure) => {
+                    warn!(url = self.paths.first(), %failure, "cannot watch");
+                    metrics.reconcile_failed(if self.changes_only { "sources" } else { "cache" });
+                }
+            }
+            sleep(pauses.next().unwrap_or_default()).await;
+        }
+    }
+}
+
+impl<S: FnMut(Sighting)> Follower<'_, S> {
+    /// Returns how long the watch lasted.
+    async fn list_and_watch(&mut self) -> Result<Duration, Failure> {
+        if self.position.is_none() {
+            self.list_first_served().await?;
+        }
+        let Some((request, mut version)) = self.position.take() else { return Ok(Duration::ZERO) };
+        let began = Instant::now();
+        let outcome = self.watch(&request, &mut version).await;
+        // These say that the version, or the kind, is no longer to be had.
+        if !matches!(outcome, Err(Failure { code: Some(404 | 410 | 504), .. })) {
+            self.position = Some((request, version));
+        }
+        outcome.map(|()| began.elapsed())
+    }
+
+    async fn list_first_served(&mut self) -> Result<(), Failure> {
+        for path in &self.feed.paths {
+            let request = Request::new(path);
+            match self.list(&request).await {
+                Ok(version) => {
+                    (self.position, self.was_unserved) = (Some((request, version)), false);
+                    self.page_deadline = FIRST_PAGE_DEADLINE;
+                    return Ok(());
+                }
+                Err(Failure { code: Some(404), .. }) => {}
+                Err(failure) => {
+                    self.page_deadline = LATER_PAGE_DEADLINE;
+                    return Err(failure);
+                }
+            }
+        }
+        if !std::mem::replace(&mut self.was_unserved, true) {
+            warn!(url = self.feed.paths.first(), "the API server does not serve this kind, so it has no objects");
+            (self.see)(Sighting::ListBegins);
+            (self.see)(Sighting::ListEnds);
+        }
+        *self.behind.0.lock() = None;
+        Ok(())
+    }
+
+    /// Returns the version to watch from.
+    async fn list(&mut self, request: &Request) -> Result<String, Failure> {
+        let mut parameters = ListParams { label_selector: self.feed.labels.map(Into::into), ..ListParams::default() };
+        let mut objects = if self.feed.changes_only { 1 } else { PAGE_OBJECTS };
+        (self.see)(Sighting::ListBegins);
+        loop {
+            parameters.limit = Some(objects);
+            let call =
+                if self.feed.changes_only { request.list_metadata(&parameters) } else { request.list(&parameters) };
+            let limit = if objects > 1 { PAGE_BYTES } else { usize::MAX };
+            let Some(body) = within(self.page_deadline, read_page(self.client, call, limit)).await? else {
+                objects = objects.div_ceil(10);
+                continue;
+            };
+            let page: Page = parse(&body)?;
+            for object in page.items.into_iter().flatten().filter(|_| !self.feed.changes_only) {
+                (self.see)(Sighting::Present(seen(object)?.0));
+                tokio::task::yield_now().await;
+            }
+            if page.metadata.next_page.is_empty() || self.feed.changes_only {
+                (self.see)(Sighting::ListEnds);
+                return Ok(page.metadata.resource_version);
+            }
+            if body.len() < PAGE_BYTES / 4 {
+                objects = PAGE_OBJECTS.min(objects * 2);
+            }
+            parameters.continue_token = Some(page.metadata.next_page);
+        }
+    }
+
+    async fn watch(&mut self, request: &Request, version: &mut String) -> Result<(), Failure> {
+        let parameters = WatchParams { label_selector: self.feed.labels.map(Into::into), ..WatchParams::default() };
+        let parameters = parameters.timeout(WATCH_SECONDS);
+        let call = if self.feed.changes_only { Request::watch_metadata } else { Request::watch };
+        let call = call(request, &parameters, version).map_err(kube::Error::BuildRequest)?;
+        let lines = bounded(self.client.request_stream(call)).await?.lines();
+        let mut lines = std::pin::pin!(lines.take_until(sleep(Duration::from_secs(u64::from(WATCH_SECONDS) + 5))));
+        // A watch that ends at once brings no news, so only one that stays open counts as having caught up.
+        let mut has_stayed_open = std::pin::pin!(sleep(Duration::from_secs(1)));
+        loop {
+            let line = tokio::select! {
+                line = lines.next() => line,
+                () = &mut has_stayed_open, if self.behind.0.lock().is_some() => {
+                    *self.behind.0.lock() = None;
+                    continue;
+                }
+            };
+            let Some(line) = line.transpose().map_err(kube::Error::ReadEvents)? else { return Ok(()) };
+            let Line { kind, object } = parse(line.as_bytes())?;
+            if kind == "ERROR" {
+                return Err(kube::Error::Api(parse(object.get().as_bytes())?).into());
+            }
+            let (object, its_version) = seen(object)?;
+            *version = its_version;
+            match kind {
+                "ADDED" | "MODIFIED" => (self.see)(Sighting::Present(object)),
+                "DELETED" => (self.see)(Sighting::Deleted(object)),
+                _ => {}
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+/// `None` if the page is longer than `limit`.
+async fn read_page(
+    client: &Client,
+    call: Result<hyper::Request<Vec<u8>>, kube::core::request::Error>,
+    limit: usize,
+) -> kube::Result<Option<bytes::Bytes>> {
+    let (head, body) = client.send(call.map_err(kube::Error::BuildRequest)?.map(Into::into)).await?.into_parts();
+    let body = match Limited::new(body, limit).collect().await {
+        Ok(body) => body.to_bytes(),
+        Err(error) if error.is::<LengthLimitError>() => return Ok(None),
+        Err(error) => return Err(kube::Error::Service(error)),
+    };
+    if head.status.is_success() {
+        return Ok(Some(body));
+    }
+    let status = serde_json::from_slice(&body).unwrap_or_else(|_| Status::failure(&head.status.to_string(), ""));
+    Err(kube::Error::Api(status.with_code(head.status.as_u16()).boxed()))
+}
+
+/// The object and its version.
+fn seen(object: &RawValue) -> Result<(Seen<'_>, String), Failure> {
+    let Headed { metadata: Heading { namespace, name, resource_version, .. } } = parse(object.get().as_bytes())?;
+    Ok((Seen { namespace, name, json: object.get() }, resource_version))
+}
+
+fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Failure> {
+    Ok(serde_json::from_slice(json).map_err(kube::Error::SerdeError)?)
+}

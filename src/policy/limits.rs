@@ -1,0 +1,162 @@
+//! Limits on what the author of a trust policy controls. docs/limits.md states them.
+
+use serde::Deserialize;
+
+use crate::api::trust::{MAX_KEYS, MAX_SOURCES, MAX_SPEC_VALUES};
+use crate::json_size::{Size, values_in};
+
+pub const MAX_POLICIES_IN_NAMESPACE: usize = 100;
+/// For the specs of one namespace's policies together, and likewise for their bundles.
+pub const MAX_BYTES_IN_NAMESPACE: usize = 16 << 20;
+/// For one reading of one policy's sources.
+pub const MAX_BYTES_READ: usize = 16 << 20;
+/// How many warnings are kept of one reading, and likewise of its failures and of a spec's problems.
+pub const MAX_MESSAGES: usize = 100;
+const MAX_SELECTOR_TERMS: usize = 200;
+const MAX_SELECTOR_VALUES: usize = 2000;
+const MAX_VARIABLES: usize = 100;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct SourceCount {
+    sources: Size,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SpecSize {
+    sources: Vec<SourceSize>,
+    pod_selector: SelectorSize,
+    namespace_selector: SelectorSize,
+    variables: VariablesSize,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SourceSize {
+    config_map: Option<ReferenceSize>,
+    secret: Option<ReferenceSize>,
+    cluster_trust_bundle: Option<ReferenceSize>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ReferenceSize {
+    keys: Size,
+    label_selector: Option<SelectorSize>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SelectorSize {
+    match_labels: Size,
+    match_expressions: Vec<RequirementSize>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RequirementSize {
+    values: Size,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct VariablesSize {
+    add: Size,
+    remove: Size,
+}
+
+/// The first limit that the spec is past. It builds none of the spec's lists to find out.
+pub fn excess(spec: &str) -> Option<String> {
+    let past = |field: &str, what: &str, found: usize, limit: usize| {
+        (found > limit).then(|| format!("{field}: has {found} {what}, and the limit is {limit}"))
+    };
+    // A spec of the wrong shape is refused for that later, so here it needs only the last, general limit.
+    let count: SourceCount = serde_json::from_str(spec).unwrap_or_default();
+    if let excess @ Some(_) = past("spec.sources", "sources", count.sources.entries, MAX_SOURCES) {
+        return excess;
+    }
+    let size: SpecSize = serde_json::from_str(spec).unwrap_or_default();
+    let references = || {
+        let fields =
+            size.sources.iter().flat_map(|source| [&source.config_map, &source.secret, &source.cluster_trust_bundle]);
+        fields.flatten()
+    };
+    let selectors = || references().filter_map(|source| source.label_selector.as_ref()).chain([&size.pod_selector]);
+    let keys = references().map(|source| source.keys.entries).sum();
+    let terms = selectors()
+        .chain([&size.namespace_selector])
+        .map(|selector| selector.match_labels.entries + selector.match_expressions.len())
+        .sum();
+    // Only a cluster's administrator selects namespaces, and may well list thousands.
+    let values = selectors().flat_map(|selector| &selector.match_expressions).map(|term| term.values.entries).sum();
+    let variables = size.variables.add.entries + size.variables.remove.entries;
+    past("spec.sources", "keys", keys, MAX_KEYS)
+        .or_else(|| past("spec", "selector terms", terms, MAX_SELECTOR_TERMS))
+        .or_else(|| past("spec", "selector values", values, MAX_SELECTOR_VALUES))
+        .or_else(|| past("spec.variables", "entries", variables, MAX_VARIABLES))
+        .or_else(|| past("spec", "JSON values", values_in(spec), MAX_SPEC_VALUES))
+}
+
+/// Why a namespace has no room for a spec of `bytes` beside other policies' specs of these sizes.
+pub fn lack_of_room(bytes: usize, others: &[usize]) -> Option<String> {
+    if others.len() >= MAX_POLICIES_IN_NAMESPACE {
+        Some(format!("the namespace has reached the limit of {MAX_POLICIES_IN_NAMESPACE} TrustPolicies"))
+    } else if bytes + others.iter().sum::<usize>() > MAX_BYTES_IN_NAMESPACE {
+        let limit = MAX_BYTES_IN_NAMESPACE >> 20;
+        Some(format!("the specs of the namespace's TrustPolicies would together pass the limit of {limit} MiB"))
+    } else {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_spec_may_reach_each_limit_but_not_pass_it() {
+        fn names(count: usize) -> Vec<String> {
+            (0..count).map(|number| format!("n{number}")).collect()
+        }
+        fn one_of(count: usize) -> Value {
+            json!({"matchExpressions": [{"key": "a", "operator": "In", "values": names(count)}]})
+        }
+        type Spec = fn(usize) -> Value;
+        let cases: [(&str, usize, Spec); 8] = [
+            ("sources", 1000, |count| json!({"sources": vec![json!({"inline": ""}); count]})),
+            (
+                "keys",
+                2000,
+                |count| json!({"sources": [{"secret": {"keys": names(count - 1)}}, {"configMap": {"keys": ["a"]}}]}),
+            ),
+            ("selector terms", 200, |count| json!({"podSelector": {"matchExpressions": vec![json!({}); count]}})),
+            ("selector terms", 200, |count| {
+                let labels: serde_json::Map<_, _> = names(count).into_iter().map(|key| (key, json!(""))).collect();
+                json!({"namespaceSelector": {"matchLabels": labels}})
+            }),
+            ("selector values", 2000, |count| json!({"podSelector": one_of(count)})),
+            (
+                "selector values",
+                2000,
+                |count| json!({"sources": [{"clusterTrustBundle": {"labelSelector": one_of(count)}}]}),
+            ),
+            ("entries", 100, |count| json!({"variables": {"add": names(count)}})),
+            ("JSON values", 50_000, |count| json!({"targetNamespaces": names(count - 2)})),
+        ];
+        for (what, limit, spec) in cases {
+            assert_eq!(excess(&spec(limit).to_string()), None, "{what}");
+            let message = excess(&spec(limit + 1).to_string()).unwrap();
+            assert!(message.ends_with(&format!("has {} {what}, and the limit is {limit}", limit + 1)), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_namespace_has_room_for_a_hundred_policies_or_sixteen_mebibytes() {
+        assert_eq!((lack_of_room(1, &[1; 99]), lack_of_room(1 << 20, &[1 << 20; 15])), (None, None));
+        assert!(lack_of_room(1, &[1; 100]).unwrap().contains("100 TrustPolicies"));
+        assert!(lack_of_room(1, &[1 << 20; 16]).unwrap().contains("16 MiB"));
+    }
+}

@@ -1,0 +1,178 @@
+//! Which ConfigMaps to write and delete in one namespace.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::bundle::resolved::Contents;
+use crate::control::scope::{InScope, Scope};
+use crate::fleet::census::PodRecord;
+use crate::k8s::table::Rows;
+use crate::policy::compiled::Policy;
+use crate::policy::id::PolicyId;
+use crate::policy::names;
+use crate::policy::settings::{Settings, Variables};
+
+/// With this many ConfigMaps that no policy wants, a namespace gets no more empty ones for its pods.
+const MAX_UNWANTED: usize = 256;
+
+#[derive(Clone, Debug)]
+pub struct Write {
+    /// `None` deletes the ConfigMap.
+    pub contents: Option<Contents>,
+    pub fingerprint: String,
+    pub exists: bool,
+    /// A pod names it, and it is absent or empty.
+    pub is_awaited: bool,
+    /// The policy for whose sake it is written.
+    pub policy: Option<PolicyId>,
+}
+
+impl PartialEq for Write {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.fingerprint, self.exists, self.is_awaited) == (&other.fingerprint, other.exists, other.is_awaited)
+    }
+}
+
+/// One namespace as the leader knows it.
+pub struct Place<'a> {
+    pub scope: &'a Scope,
+    /// The fingerprint of each of our ConfigMaps.
+    pub published: &'a Rows<String>,
+    /// The ConfigMaps that its pods name.
+    pub named: &'a BTreeSet<String>,
+    /// Until all pods are known, a ConfigMap that is in use could seem unused.
+    pub knows_all_pods: bool,
+    pub pods_naming: &'a dyn Fn(&str) -> Vec<Arc<PodRecord>>,
+    /// What a ConfigMap held when it was deleted.
+    pub last_held: &'a dyn Fn(&str) -> Option<Contents>,
+    /// Whether the API server refuses a policy's bundle here.
+    pub is_blocked: &'a dyn Fn(&PolicyId) -> bool,
+}
+
+struct Wanted {
+    contents: Contents,
+    fingerprint: String,
+    policy: Option<PolicyId>,
+}
+
+impl Wanted {
+    fn variables(variables: &Variables, policy: Option<&PolicyId>) -> Self {
+        Self { contents: variables.values.clone(), fingerprint: variables.digest.clone(), policy: policy.cloned() }
+    }
+}
+
+impl Place<'_> {
+    /// By the ConfigMap's name.
+    pub fn writes(&self) -> BTreeMap<String, Write> {
+        let mut wanted = self.wanted_by_policies();
+        let unwanted: Vec<_> = self.published.keys().filter(|name| !wanted.contains_key(&***name)).collect();
+        let mut room_for_empty = MAX_UNWANTED.saturating_sub(unwanted.len());
+        for name in self.named.iter().filter(|_| !self.scope.is_excluded) {
+            if !wanted.contains_key(name)
+                && let Some(needed) = self.wanted_by_pods(name, &mut room_for_empty)
+            {
+                wanted.insert(name.clone(), needed);
+            }
+        }
+
+        let unused = unwanted.into_iter().filter(|name| self.is_unused(name)).map(|name| {
+            let deletion =
+                Write { contents: None, fingerprint: String::new(), exists: true, is_awaited: false, policy: None };
+            (name.to_string(), deletion)
+        });
+        // Bundles go first, in case a quota has room for only them.
+        let holds_back_variables = self.scope.policies.iter().any(|entry| {
+            let policy = &entry.policy;
+            entry.bundle().is_some()
+                && !self.published.contains_key(&*policy.config_map)
+                && !(self.is_blocked)(&policy.id)
+        });
+        wanted.retain(|name, _| !(holds_back_variables && name.starts_with(names::VARIABLES)));
+        let writes = wanted.into_iter().filter_map(|(name, Wanted { contents, fingerprint, policy })| {
+            let found = self.published.get(name.as_str());
+            let is_awaited =
+                self.named.contains(&name) && found.is_none_or(|found| found == names::empty_fingerprint());
+            (found != Some(&fingerprint)).then(|| {
+                (name, Write { contents: Some(contents), fingerprint, exists: found.is_some(), is_awaited, policy })
+            })
+        });
+        writes.chain(unused).collect()
+    }
+
+    /// Each bundle, and the variables that each policy's pods most likely need, so that they are there beforehand.
+    fn wanted_by_policies(&self) -> BTreeMap<String, Wanted> {
+        let is_for_all_pods = |policy: &Policy| policy.spec.trust.pod_selector.is_empty();
+        let applied = || self.scope.policies.iter().filter_map(|entry| Some((&*entry.policy, entry.bundle()?)));
+        let settings_with = |one: Option<&Policy>| {
+            let together =
+                applied().map(|(policy, _)| policy).filter(|&other| is_for_all_pods(other) || Some(other) == one);
+            Settings::of(&together.collect::<Vec<_>>(), &mut Vec::new())
+        };
+        let (mut wanted, common) = (BTreeMap::new(), settings_with(None));
+        for (policy, bundle) in applied() {
+            let (contents, fingerprint) = (bundle.contents.clone(), bundle.digest.clone());
+            wanted.insert(policy.config_map.clone(), Wanted { contents, fingerprint, policy: Some(policy.id.clone()) });
+            let adds_settings = policy.has_settings() && !is_for_all_pods(policy);
+            let settings = if adds_settings { settings_with(Some(policy)) } else { common.clone() };
+            if !settings.all.values.is_empty() {
+                wanted
+                    .entry(settings.all.config_map())
+                    .or_insert_with(|| Wanted::variables(&settings.all, Some(&policy.id)));
+            }
+        }
+        wanted
+    }
+
+    /// A pod must be able to start, so a ConfigMap that it names is put back, and if need be left empty.
+    fn wanted_by_pods(&self, name: &str, room_for_empty: &mut usize) -> Option<Wanted> {
+        let found = self.published.get(name);
+        let variables_digest = name.strip_prefix(names::VARIABLES);
+        if let Some(digest) = variables_digest.filter(|&digest| found.is_none_or(|found| found != digest))
+            && let Some(variables) = self.variables_of_pods(name, digest)
+        {
+            return Some(variables);
+        }
+        let is_undecided = variables_digest.is_some() && self.has_unresolved_policy();
+        if found.is_some() || is_undecided || self.owner_of(name).is_some_and(|owner| self.must_wait_for(owner)) {
+            return None;
+        }
+        let contents = (self.last_held)(name).or_else(|| {
+            *room_for_empty = room_for_empty.checked_sub(1)?;
+            let no_roots = variables_digest.is_none().then(|| (names::BUNDLE_KEY.to_owned(), String::new()));
+            Some(Arc::new(no_roots.into_iter().collect()))
+        })?;
+        Some(Wanted { fingerprint: names::fingerprint(&contents), contents, policy: None })
+    }
+
+    /// The variables with this digest, if the policies still give them to a pod that names their ConfigMap.
+    fn variables_of_pods(&self, name: &str, digest: &str) -> Option<Wanted> {
+        let (pods, mut tried) = ((self.pods_naming)(name), BTreeSet::new());
+        pods.iter().filter(|pod| tried.insert(&pod.settings)).find_map(|pod| {
+            let settings = self.scope.select(&pod.labels).settings;
+            let variables = settings.sets_of_variables().find(|variables| variables.digest == digest)?;
+            Some(Wanted::variables(variables, None))
+        })
+    }
+
+    /// Whether pods are to wait for the bundle of this policy, which has none.
+    fn must_wait_for(&self, owner: &InScope) -> bool {
+        owner.resolution.is_none() || self.scope.is_required || owner.offer().obstacle.is_none()
+    }
+
+    fn is_unused(&self, name: &str) -> bool {
+        let is_undecided = if name.starts_with(names::VARIABLES) {
+            self.has_unresolved_policy()
+        } else {
+            self.owner_of(name).is_some_and(|owner| owner.resolution.is_none())
+        };
+        self.knows_all_pods && !self.named.contains(name) && !is_undecided
+    }
+
+    fn owner_of(&self, name: &str) -> Option<&InScope> {
+        self.scope.policies.iter().find(|entry| entry.policy.config_map == name)
+    }
+
+    fn has_unresolved_policy(&self) -> bool {
+        self.scope.policies.iter().any(|entry| entry.resolution.is_none())
+    }
+}
