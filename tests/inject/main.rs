@@ -71,12 +71,28 @@ fn files_as_people_save_them_give_the_same_result() {
     let variants = [
         windows.clone().into_bytes(),
         utf16(&windows, u16::to_le_bytes),
-        utf16(DEPLOYMENT, u16::to_be_bytes),
+        utf16(&windows, u16::to_be_bytes),
         format!("%YAML 1.1\n--- # first\n{DEPLOYMENT}...\n---\n# nothing\n").into_bytes(),
         DEPLOYMENT.trim_end().into(),
     ];
     for variant in variants {
         assert_eq!(objects(&CA, variant), expected);
+    }
+}
+
+#[test]
+fn a_file_in_another_encoding_is_refused_by_name_and_line() {
+    let marked = format!("\u{feff}{DEPLOYMENT}");
+    let cases: [(Vec<u8>, usize); 4] = [
+        ([b"# one\n# Soci\xe9t\xe9\n", DEPLOYMENT.as_bytes()].concat(), 2),
+        (DEPLOYMENT.encode_utf16().flat_map(u16::to_le_bytes).collect(), 1),
+        (marked.chars().flat_map(|character| u32::from(character).to_le_bytes()).collect(), 1),
+        (b"\xff\xfea\0\n\0b".into(), 2),
+    ];
+    for (input, line) in cases {
+        let expected = format!("standard input is neither UTF-8 nor UTF-16 with a byte order mark: line {line} has");
+        let error = inject(&CA, input).unwrap_err();
+        assert!(error.contains(&expected), "{error}");
     }
 }
 

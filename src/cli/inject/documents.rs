@@ -24,7 +24,7 @@ pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Document>> {
 }
 
 pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Vec<Document>> {
-    let text = decode(bytes).with_context(|| format!("{name} is not UTF-8, UTF-16 or UTF-32 text"))?;
+    let text = decode(bytes).with_context(|| format!("{name} is neither UTF-8 nor UTF-16 with a byte order mark"))?;
     parse(name, &text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
@@ -39,31 +39,16 @@ pub fn read_file(path: &Path) -> Result<(String, Vec<u8>)> {
     Ok(("standard input".into(), bytes))
 }
 
-/// Manifests start with ASCII, so the zero bytes of the first character tell the encoding when there is no mark.
+/// Reads UTF-8, or UTF-16 if a byte order mark says so.
 fn decode(bytes: &[u8]) -> Result<String> {
-    let utf32 = |unit: fn([u8; 4]) -> u32| -> Result<String> {
-        let (units, []) = bytes.as_chunks() else { bail!("it ends in the middle of a character") };
-        units.iter().map(|&bytes| Ok(char::try_from(unit(bytes))?)).collect()
-    };
-    let utf16 = |unit: fn([u8; 2]) -> u16| -> Result<String> {
-        let (units, []) = bytes.as_chunks() else { bail!("it ends in the middle of a character") };
-        Ok(char::decode_utf16(units.iter().copied().map(unit)).collect::<Result<_, _>>()?)
-    };
-    let text = match bytes {
-        [0xff, 0xfe, 0, 0, ..] | [_, 0, 0, 0, ..] => utf32(u32::from_le_bytes)?,
-        [0, 0, ..] => utf32(u32::from_be_bytes)?,
-        [0xff, 0xfe, ..] | [_, 0, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, ..] => utf16(u16::from_be_bytes)?,
-        _ => str::from_utf8(bytes)
-            .map_err(|error| anyhow!("line {} has an invalid byte", line_at(bytes, error.valid_up_to())))?
-            .into(),
-    };
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    // UTF-32, and UTF-16 without a mark, decode without an error, but to text that is full of NULs.
+    let is_invalid = |character| character == '\0' || (is_malformed && character == char::REPLACEMENT_CHARACTER);
+    if let Some((valid, _)) = text.split_once(is_invalid) {
+        bail!("line {} has an invalid byte; save the file as UTF-8", valid.split('\n').count());
+    }
     // Joining files leaves marks at the start of lines.
     Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
-}
-
-fn line_at(text: &[u8], offset: usize) -> usize {
-    text[..offset].split(|&byte| byte == b'\n').count()
 }
 
 fn parse(name: &str, text: &str) -> Result<Vec<Document>> {
