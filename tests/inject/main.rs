@@ -149,3 +149,20 @@ fn a_policy_file_finds_its_source_and_its_namespace_among_the_manifests() {
         "{output}"
     );
 }
+
+#[test]
+fn a_source_with_bad_base64_is_refused_by_object_and_key_without_its_value() {
+    let pem = include_str!("../../certs/example-ca.pem");
+    let folder = tempfile::TempDir::new().unwrap();
+    let path = folder.path().join("policy.json");
+    for (kind, source, field) in [("Secret", "secret", "data"), ("ConfigMap", "configMap", "binaryData")] {
+        let spec = json!({"sources": [{source: {"name": "ca", "optional": true}}]});
+        let policy =
+            json!({"apiVersion": "rootgraft.dev/v1", "kind": "TrustPolicy", "metadata": {"name": "p"}, "spec": spec});
+        let object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "ca"}, field: {"ca.crt": pem}});
+        std::fs::write(&path, format!("{policy}{object}")).unwrap();
+        let error = inject(&["--policy", path.to_str().unwrap()], DEPLOYMENT).unwrap_err();
+        let expected = format!("{kind} default/ca could not be read: key ca.crt of {field} is not base64");
+        assert!(error.contains(&expected) && pem.lines().all(|line| !error.contains(line)), "{error}");
+    }
+}

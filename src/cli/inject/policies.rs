@@ -144,10 +144,18 @@ impl PolicyFiles {
         let entries = |field: &str| {
             object[field].as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value)))
         };
-        let decoded = entries(encoded).map(|(key, value)| {
-            (key, STANDARD.decode(value.replace(['\r', '\n'], "")).unwrap_or_else(|_| value.into()))
-        });
-        Fetched::Files(decoded.chain(entries(plain).map(|(key, value)| (key, value.into()))).collect())
+        let mut files = BTreeMap::new();
+        for (key, value) in entries(encoded) {
+            // The decoder's own message quotes a byte of the value, which may be a private key.
+            let Ok(content) = STANDARD.decode(value.replace(['\r', '\n'], "")) else {
+                return Fetched::Unknown(format!(
+                    "key {key} of {encoded} is not base64; plain text belongs in {plain}"
+                ));
+            };
+            files.insert(key, content);
+        }
+        files.extend(entries(plain).map(|(key, value)| (key, value.into())));
+        Fetched::Files(files)
     }
 }
 
