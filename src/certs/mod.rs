@@ -21,6 +21,8 @@ pub use certificate::Certificate;
 pub use certificate::date;
 pub use error::ReadError;
 #[cfg(feature = "server")]
+pub use pem::to_pem;
+#[cfg(feature = "server")]
 pub use read::Reading;
 #[cfg(any(feature = "server", test, fuzzing))]
 pub use read::read;

@@ -71,11 +71,12 @@ pub fn decode(body: &str) -> Option<Vec<u8>> {
     BASE64.decode(digits).ok()
 }
 
-pub fn encode(label: &str, der: &[u8]) -> String {
-    let mut pem = format!("-----BEGIN {label}-----\n");
+/// Writes one certificate. Bundle digests are taken over this text, so not a byte of it may change between releases.
+pub fn to_pem(der: &[u8]) -> String {
+    let mut pem = String::from("-----BEGIN CERTIFICATE-----\n");
     for line in der.chunks(LINE_LENGTH / 4 * 3) {
         BASE64.encode_string(line, &mut pem);
         pem.push('\n');
     }
-    pem + "-----END " + label + "-----\n"
+    pem + "-----END CERTIFICATE-----\n"
 }

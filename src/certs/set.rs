@@ -64,6 +64,6 @@ impl FromIterator<Certificate> for CertificateSet {
 
 impl Certificate {
     pub fn to_pem(&self) -> String {
-        pem::encode("CERTIFICATE", self.der())
+        pem::to_pem(self.der())
     }
 }

@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -37,12 +35,7 @@ impl Certificate {
     }
 
     pub fn pem(&self) -> String {
-        let mut pem = String::from("-----BEGIN CERTIFICATE-----\n");
-        for line in self.der.chunks(48) {
-            STANDARD.encode_string(line, &mut pem);
-            pem.push('\n');
-        }
-        pem + "-----END CERTIFICATE-----\n"
+        crate::certs::to_pem(&self.der)
     }
 }
 

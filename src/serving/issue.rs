@@ -11,6 +11,7 @@ use time::OffsetDateTime;
 
 use super::certificate::Certificate;
 use super::{Authorities, ServingSettings};
+use crate::certs::to_pem;
 use crate::contract::digest;
 
 /// How far another machine's clock may be from ours.
@@ -57,7 +58,7 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         set_validity(&mut params, now, self.certificate.not_after.min(now + settings.cert_validity))?;
         let issuer = Issuer::from_ca_cert_der(&self.certificate.der, KeyPair::from_pem(&self.key_pem)?)?;
-        Ok((params.signed_by(&key, &issuer)?.pem(), key.serialize_pem()))
+        Ok((to_pem(params.signed_by(&key, &issuer)?.der()), key.serialize_pem()))
     }
 }
 
