@@ -1,8 +1,12 @@
 //! PEM: a scanner that forgives pasting, and a strict writer.
 
+use std::ops::Range;
+
 use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+
+use super::text;
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &STANDARD,
@@ -15,24 +19,28 @@ const MAX_LABEL: usize = 64;
 
 pub struct Block<'a> {
     /// The text between the block before and this one.
-    pub preamble: &'a str,
-    pub label: &'a str,
+    pub preamble: &'a [u8],
+    pub label: &'a [u8],
     /// `None` if the END line is missing.
-    pub body: Option<&'a str>,
+    pub body: Option<&'a [u8]>,
 }
 
 impl Block<'_> {
-    /// Whoever put `#` before the BEGIN line meant the certificate not to be trusted.
+    /// Whoever put `#` or `;` before the BEGIN line meant the certificate not to be trusted.
     pub fn is_commented_out(&self) -> bool {
-        let line = self.preamble.rsplit(['\n', '\r']).next().unwrap_or_default();
-        let commented = |line: &str| line.trim_start_matches(|c: char| !c.is_ascii_graphic()).starts_with(['#', ';']);
-        // A comment whose line break was lost in pasting is followed by words, or by a body on the same line.
-        commented(line) && (!line.contains(char::is_alphanumeric) || self.body.is_some_and(|body| body.contains('\n')))
+        let line = self.preamble.rsplit(|byte| matches!(byte, b'\n' | b'\r')).next().unwrap_or_default();
+        if !matches!(line.iter().find(|byte| byte.is_ascii_graphic()), Some(b'#' | b';')) {
+            return false;
+        }
+        // When pasting loses every line break, a comment above the block ends up in front of it. That is no distrust.
+        let has_words = text::symbols(line).any(|symbol| text::is(symbol, char::is_alphanumeric));
+        let lost_line_breaks = !self.body.is_some_and(|body| body.contains(&b'\n'));
+        !(has_words && lost_line_breaks)
     }
 }
 
 /// Finds blocks by their markers alone, so it does not matter where lines break or what stands around them.
-pub fn blocks(mut text: &str) -> impl Iterator<Item = Block<'_>> {
+pub fn blocks(mut text: &[u8]) -> impl Iterator<Item = Block<'_>> {
     std::iter::from_fn(move || {
         let begin = marker(text, &["BEGIN"])?;
         let inside = begin.after;
@@ -44,31 +52,58 @@ pub fn blocks(mut text: &str) -> impl Iterator<Item = Block<'_>> {
 
 /// A `-KEYWORD LABEL-` and the text on either side.
 struct Marker<'a> {
-    before: &'a str,
+    before: &'a [u8],
     keyword: &'static str,
-    label: &'a str,
-    after: &'a str,
+    label: &'a [u8],
+    after: &'a [u8],
 }
 
-fn marker<'a>(text: &'a str, keywords: &[&'static str]) -> Option<Marker<'a>> {
-    text.match_indices(is_dash).find_map(|(start, dash)| {
-        let rest = text[start + dash.len()..].trim_start();
-        let (keyword, named) = keywords.iter().find_map(|keyword| Some((*keyword, rest.strip_prefix(keyword)?)))?;
-        let length = named.char_indices().take(MAX_LABEL).find(|(_, character)| is_dash(*character))?.0;
-        Some(Marker { before: &text[..start], keyword, label: &named[..length], after: &named[length..] })
+/// The first marker that has one of these keywords.
+fn marker<'a>(text: &'a [u8], keywords: &[&'static str]) -> Option<Marker<'a>> {
+    dashes(text).find_map(|dash| {
+        let rest = text::trim_start(&text[dash.end..], text::is_space);
+        let keyword = keywords.iter().find(|keyword| rest.starts_with(keyword.as_bytes()))?;
+        let rest = &rest[keyword.len()..];
+        let (label, after) = rest.split_at(dashes(rest).next()?.start);
+        (text::symbols(label).count() < MAX_LABEL).then_some(Marker {
+            before: &text[..dash.start],
+            keyword,
+            label,
+            after,
+        })
     })
 }
 
-/// Word processors turn runs of hyphens into dashes. The last three are what remains of those in other encodings.
-fn is_dash(character: char) -> bool {
-    matches!(character, '-' | '\u{2010}'..='\u{2015}' | '\u{2212}' | '\u{13}' | '\u{14}' | char::REPLACEMENT_CHARACTER)
+/// Where the dashes are in the text.
+fn dashes(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let mut end = 0;
+    std::iter::from_fn(move || {
+        loop {
+            // Nearly all of a file is printable ASCII, which needs no closer look.
+            let start = end + text[end..].iter().position(|byte| matches!(byte, b'-' | ..b' ' | 0x80..))?;
+            let symbol = text::symbols(&text[start..]).next()?;
+            end = start + symbol.len();
+            if is_dash(symbol) {
+                return Some(start..end);
+            }
+        }
+    })
+}
+
+/// Word processors turn runs of hyphens into typographic dashes, and each encoding has its own bytes for those.
+fn is_dash(symbol: &[u8]) -> bool {
+    match symbol {
+        // 0x13 and 0x14 are the low bytes of the en dash and the em dash in UTF-16.
+        [byte] if byte.is_ascii() => matches!(byte, b'-' | 0x13 | 0x14),
+        _ => text::is_foreign(symbol) || text::is(symbol, |c| matches!(c, '\u{2010}'..='\u{2015}' | '\u{2212}')),
+    }
 }
 
 /// Decodes base64, ignoring what wrapping, indenting and quoting put between its characters.
-pub fn decode(body: &str) -> Option<Vec<u8>> {
+pub fn decode(body: &[u8]) -> Option<Vec<u8>> {
     let mut digits = Vec::with_capacity(body.len());
-    digits.extend(body.bytes().filter(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/')));
-    BASE64.decode(digits).ok()
+    digits.extend(body.iter().filter(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/')));
+    BASE64.decode::<Vec<u8>>(digits).ok()
 }
 
 /// Writes one certificate. Bundle digests are taken over this text, so not a byte of it may change between releases.

@@ -136,25 +136,25 @@ fn identify_der(mut fields: Reader) -> ReadError {
     }
 }
 
-fn scan_text(text: &str, depth: usize, findings: &mut Findings) -> Result<(), ReadError> {
+fn scan_text(text: &[u8], depth: usize, findings: &mut Findings) -> Result<(), ReadError> {
     let mut blocks = pem::blocks(text).peekable();
     if blocks.peek().is_some() {
         blocks.for_each(|block| scan_block(&block, depth, findings));
         return Ok(());
     }
     let guess = identify_text(text);
-    let is_base64 = |c: char| c.is_ascii_alphanumeric() || !c.is_ascii_graphic() || "+/=\"'".contains(c);
-    if guess != ReadError::Text || !text.chars().all(is_base64) {
+    let is_base64 = |byte: &u8| !byte.is_ascii_punctuation() || b"+/=\"'".contains(byte);
+    if guess != ReadError::Text || !text.iter().all(is_base64) {
         return Err(guess);
     }
     // Padding ends a piece, where several were encoded apart and then joined.
-    let pieces = text.split('=').filter(|piece| piece.contains(|c: char| c.is_ascii_alphanumeric()));
+    let pieces = text.split(|byte| *byte == b'=').filter(|piece| piece.iter().any(u8::is_ascii_alphanumeric));
     let decoded: Vec<_> = pieces.map(pem::decode).collect::<Option<_>>().ok_or(guess)?;
     scan_any(&decoded.concat(), depth + 1, findings).map_err(|_| guess)
 }
 
 fn scan_block(block: &pem::Block, depth: usize, findings: &mut Findings) {
-    let label: String = block.label.chars().filter(char::is_ascii_alphanumeric).collect();
+    let label: String = block.label.iter().copied().map(char::from).filter(char::is_ascii_alphanumeric).collect();
     let cause = match label.as_str() {
         "CERTIFICATE" | "X509CERTIFICATE" | "TRUSTEDCERTIFICATE" | "PKCS7" | "PKCS7SIGNEDDATA" | "CMS" | "PKCS12" => {
             match block.body.map(pem::decode) {
@@ -178,9 +178,11 @@ fn scan_block(block: &pem::Block, depth: usize, findings: &mut Findings) {
 }
 
 /// p11-kit, which Red Hat and SUSE keep their stores in, marks distrust in the lines above a block.
-fn scan_marked_der(preamble: &str, der: &[u8], depth: usize, findings: &mut Findings) {
-    let attributes = preamble.rsplit_once("[p11-kit-object-v1]").map_or("", |(_, attributes)| attributes);
-    let says = |line: &str| attributes.lines().any(|attribute| attribute.trim() == line);
+fn scan_marked_der(preamble: &[u8], der: &[u8], depth: usize, findings: &mut Findings) {
+    let attributes = text::after_last(preamble, b"[p11-kit-object-v1]").unwrap_or_default();
+    let says = |line: &str| {
+        attributes.split(|byte| *byte == b'\n').any(|found| text::trim(found, text::is_space) == line.as_bytes())
+    };
     match says("x-distrusted: true").then(|| Certificate::parse(der)) {
         Some(Some(certificate)) => findings.distrust(certificate),
         Some(None) => findings.leave_out(ReadError::Damaged),
@@ -189,26 +191,97 @@ fn scan_marked_der(preamble: &str, der: &[u8], depth: usize, findings: &mut Find
     }
 }
 
-fn identify_text(text: &str) -> ReadError {
-    let text = text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | char::REPLACEMENT_CHARACTER));
-    let is_one_word = !text.contains(char::is_whitespace);
+fn identify_text(text: &[u8]) -> ReadError {
+    // A byte order mark is `\u{feff}` in UTF-8, and two foreign bytes in UTF-16 and UTF-32.
+    let text = text::trim(text, |symbol| {
+        text::is_space(symbol) || text::is_foreign(symbol) || symbol == "\u{feff}".as_bytes()
+    });
+    let is_one_word = !text::symbols(text).any(text::is_space);
     if text.is_empty() {
         ReadError::Empty
-    } else if text.starts_with('<') {
+    } else if text.starts_with(b"<") {
         ReadError::Markup
-    } else if text.starts_with("%PDF") {
+    } else if text.starts_with(b"%PDF") {
         ReadError::Pdf
-    } else if text.starts_with("version https://git-lfs") {
+    } else if text.starts_with(b"version https://git-lfs") {
         ReadError::LfsPointer
-    } else if text.starts_with("ssh-") || text.starts_with("ecdsa-sha2-") {
+    } else if text.starts_with(b"ssh-") || text.starts_with(b"ecdsa-sha2-") {
         ReadError::PublicKey
-    } else if text.contains(|c: char| c.is_ascii_control() && !c.is_ascii_whitespace()) {
+    } else if text.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace()) {
         ReadError::Binary
-    } else if text.contains("-END CERTIFICATE") {
+    } else if text::after_last(text, b"-END CERTIFICATE").is_some() {
         ReadError::Damaged
-    } else if is_one_word && text.contains('.') && text.contains(['/', '\\']) {
+    } else if is_one_word && text.contains(&b'.') && (text.contains(&b'/') || text.contains(&b'\\')) {
         ReadError::Reference
     } else {
         ReadError::Text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PEM: &str = include_str!("../../certs/example-ca.pem");
+
+    /// The text in each Unicode encoding, with and without a byte order mark.
+    fn encoded(text: &str) -> Vec<Vec<u8>> {
+        let encode = |text: String| {
+            let utf16 = |bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
+            let utf32 = |bytes: fn(u32) -> [u8; 4]| text.chars().map(u32::from).flat_map(bytes).collect();
+            let utf8 = text.as_bytes().to_vec();
+            [utf8, utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), utf32(u32::to_le_bytes), utf32(u32::to_be_bytes)]
+        };
+        [text.to_owned(), format!("\u{feff}{text}")].into_iter().flat_map(encode).collect()
+    }
+
+    fn replaced(old: &str, new: &[u8]) -> Vec<u8> {
+        PEM.split(old).map(str::as_bytes).collect::<Vec<_>>().join(new)
+    }
+
+    #[track_caller]
+    fn assert_reads(file: &[u8]) {
+        let found = read(file).map(|reading| (reading.bundle.to_pem(), reading.warnings));
+        assert_eq!(found, Ok((PEM.to_owned(), Vec::new())), "{}", file.escape_ascii());
+    }
+
+    #[test]
+    fn every_unicode_encoding_is_read_with_or_without_a_mark() {
+        let body: String = PEM.lines().filter(|line| !line.starts_with('-')).collect();
+        for text in [PEM.into(), format!("# Société\r\n{PEM}"), PEM.replace("-----", "—–"), body] {
+            for file in encoded(&text) {
+                assert_reads(&file);
+            }
+        }
+    }
+
+    #[test]
+    fn comments_dashes_and_spaces_may_be_in_any_encoding() {
+        // Latin-1, Shift JIS, and a UTF-8 character that is cut short.
+        for comment in [&b"# Soci\xe9t\xe9\n"[..], b"# \x8f\xd8\x96\xbe\x8f\x91\n", b"\xe2\x80"] {
+            assert_reads(&[comment, PEM.as_bytes(), comment].concat());
+        }
+        // Windows-1252, Mac OS Roman, GBK, then a minus sign, a replacement character and an escape.
+        for dashes in [&b"\x97\x96"[..], b"\xd1\xd0", b"\xa1\xaa", "−".as_bytes(), "\u{fffd}".as_bytes(), b"\\u2014"]
+        {
+            assert_reads(&replaced("-----", dashes));
+        }
+        assert_reads(&replaced(" ", "\u{a0}".as_bytes()));
+        assert_reads(&replaced("BEGIN", "\u{a0}BEGIN".as_bytes()));
+        assert_reads(format!("# 証明書 {}", PEM.replace('\n', " ")).as_bytes());
+    }
+
+    #[test]
+    fn distrust_and_emptiness_are_seen_in_every_encoding() {
+        let cases = [
+            (format!("# {PEM}"), ReadError::CommentedOut),
+            (format!("[p11-kit-object-v1]\r\nx-distrusted: true\r\n{PEM}"), ReadError::Distrusted),
+            (" \r\n".into(), ReadError::Empty),
+        ];
+        for (text, cause) in cases {
+            for file in encoded(&text) {
+                assert_eq!(read(&file).unwrap_err(), cause, "{}", file.escape_ascii());
+            }
+        }
     }
 }
