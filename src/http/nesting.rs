@@ -1,4 +1,10 @@
 //! Measures how deeply JSON nests without parsing it. Every request pays for this, so it reads eight bytes at a time.
+//!
+//! serde_json's own recursion limit cannot take the place of this scan:
+//!
+//! - It does not apply to what the parser skips (unknown fields, `IgnoredAny`, `RawValue`), which is most of a review.
+//! - A conversion parses each object only while the reply is being sent, when it is too late to answer 400.
+//! - Its error differs from other syntax errors only in its wording, and the metrics count this refusal apart.
 
 const ONES: u64 = u64::from_le_bytes([1; 8]);
 const LOW_BITS: u64 = 0x7f * ONES;
