@@ -8,12 +8,14 @@ use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_timeout::TimeoutConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::ConfigExt;
+use kube::client::retry::RetryPolicy;
 use kube::{Client, Config};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{DigitallySignedStruct, RootCertStore, SignatureScheme};
+use tower::retry::RetryLayer;
 use tower::{BoxError, ServiceBuilder};
 use x509_parser::time::ASN1Time;
 
@@ -51,7 +53,10 @@ fn is_for(certificate: &CertificateDer<'_>, name: &ServerName<'_>) -> bool {
     ParsedCertificate::try_from(certificate).and_then(|parsed| verify_server_name(&parsed, name)).is_ok()
 }
 
-/// kube has no way to swap its verifier, so this puts its layers together again.
+/// Connects to an API server whose own certificate is one of the roots.
+///
+/// kube's builder takes neither a verifier nor a connector, so this stacks the same layers in the same order. As there,
+/// a call that is answered with 429, 503 or 504 is repeated up to 15 times, after waits that double from 5 ms.
 fn connect_to_self_signed(
     config: &Config,
     name: ServerName<'static>,
@@ -67,9 +72,11 @@ fn connect_to_self_signed(
     let mut connector = TimeoutConnector::new(https);
     connector.set_connect_timeout(config.connect_timeout);
     connector.set_read_timeout(config.read_timeout);
+    connector.set_write_timeout(config.write_timeout);
     connector.set_reset_reader_on_write(config.reset_reader_on_write);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
+        .option_layer(config.default_retry.then(|| RetryLayer::new(RetryPolicy::server_retry())))
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
@@ -134,13 +141,44 @@ impl ServerCertVerifier for RootsMayServe {
 #[cfg(test)]
 mod tests {
     use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair, date_time_ymd};
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    use tokio::net::TcpListener;
 
     use super::*;
 
     fn self_signed_ca(last_year: i32) -> CertificateDer<'static> {
+        signed_with(&KeyPair::generate().unwrap(), last_year)
+    }
+
+    fn signed_with(key: &KeyPair, last_year: i32) -> CertificateDer<'static> {
         let mut params = CertificateParams::new(["api.test".to_owned()]).unwrap();
         (params.is_ca, params.not_after) = (IsCa::Ca(BasicConstraints::Unconstrained), date_time_ymd(last_year, 1, 1));
-        params.self_signed(&KeyPair::generate().unwrap()).unwrap().into()
+        params.self_signed(key).unwrap().into()
+    }
+
+    #[tokio::test]
+    async fn calls_to_a_self_signed_server_are_repeated_while_it_is_busy_but_not_when_it_fails() {
+        let key = KeyPair::generate().unwrap();
+        let root = signed_with(&key, 3000);
+        let tls = rustls::ServerConfig::builder_with_provider(crypto_provider().into());
+        let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        let tls = tls.with_single_cert(vec![root.clone()], key.into()).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut config = Config::new(format!("https://{}", listener.local_addr().unwrap()).parse().unwrap());
+        (config.root_cert, config.tls_server_name) = (Some(vec![root.to_vec()]), Some("api.test".into()));
+        tokio::spawn(async move {
+            let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(tls));
+            for status in [429, 503, 504, 500, 200] {
+                let stream = acceptor.accept(listener.accept().await.unwrap().0).await.unwrap();
+                let mut head = BufReader::new(stream).lines();
+                while !head.next_line().await.unwrap().unwrap().is_empty() {}
+                let reply = format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
+                head.get_mut().write_all(reply.as_bytes()).await.unwrap();
+                head.get_mut().shutdown().await.unwrap();
+            }
+        });
+        let request = hyper::Request::get("/version").body(Vec::new().into()).unwrap();
+        assert_eq!(connect(config).unwrap().send(request).await.unwrap().status(), 500);
     }
 
     #[test]
