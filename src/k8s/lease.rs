@@ -21,6 +21,7 @@ const NAME: &str = "rootgraft";
 const DURATION_SECONDS: u16 = 15;
 /// The holder stops well before that when it cannot renew.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+/// The pause between tries. It does not grow after failures, or the holder would miss its deadline.
 const PERIOD: Duration = Duration::from_secs(2);
 
 pub struct Election {

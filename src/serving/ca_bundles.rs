@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
@@ -98,42 +99,73 @@ impl CaBundleFields {
     }
 }
 
-/// Spaces out writes of the same bundle to one target, which mean that a rival keeps undoing ours.
+/// Spaces out writes of the same bundle to one target. Repeats mean that the API server refuses the write, or that a
+/// rival keeps undoing it.
 #[derive(Default)]
-pub(super) struct Backoff {
-    last: Option<(WantedCaBundle, Instant)>,
-    repeats: u32,
-    wait: Duration,
-    refusal: Option<String>,
+pub(super) struct WritePacer {
+    last: Option<LastWrite>,
 }
 
-impl Backoff {
-    const PROMPT_REPAIRS: u32 = 5;
-    const LONGEST_WAIT: Duration = Duration::from_secs(30);
-    /// A refused write changes nothing, and rotation waits for the target, so these are retried sooner.
-    const LONGEST_WAIT_AFTER_REFUSAL: Duration = Duration::from_secs(3);
+struct LastWrite {
+    bundle: WantedCaBundle,
+    at: Instant,
+    refusal: Option<String>,
+    /// How long to wait before the same bundle is written again.
+    wait: Duration,
+    waits: Waits,
+}
 
-    pub fn allows(&self, wanted: &WantedCaBundle, now: Instant) -> bool {
-        self.last.as_ref().is_none_or(|(last, at)| last != wanted || now >= *at + self.wait)
+/// The waits that are still to come for one bundle.
+struct Waits {
+    prompt_repairs: u32,
+    after_repair: ExponentialBackoff,
+    after_refusal: ExponentialBackoff,
+}
+
+impl Waits {
+    const PROMPT_REPAIRS: u32 = 5;
+    const LONGEST: Duration = Duration::from_secs(30);
+    /// A refused write changes nothing, and rotation waits for the target, so these are retried sooner.
+    const LONGEST_AFTER_REFUSAL: Duration = Duration::from_secs(3);
+
+    fn new() -> Self {
+        let doubling = ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).without_max_times();
+        Self {
+            prompt_repairs: Self::PROMPT_REPAIRS,
+            after_repair: doubling.with_max_delay(Self::LONGEST).build(),
+            after_refusal: doubling.with_max_delay(Self::LONGEST_AFTER_REFUSAL).build(),
+        }
     }
 
+    fn next(&mut self, was_refused: bool) -> Duration {
+        if was_refused {
+            self.after_refusal.next().unwrap_or(Self::LONGEST_AFTER_REFUSAL)
+        } else if self.prompt_repairs > 0 {
+            self.prompt_repairs -= 1;
+            Duration::ZERO
+        } else {
+            self.after_repair.next().unwrap_or(Self::LONGEST)
+        }
+    }
+}
+
+impl WritePacer {
+    pub fn allows(&self, wanted: &WantedCaBundle, now: Instant) -> bool {
+        self.last.as_ref().is_none_or(|last| last.bundle != *wanted || now >= last.at + last.wait)
+    }
+
+    /// Notes a write. The waits start afresh for another bundle, or after a quiet minute.
     pub fn record(&mut self, wanted: &WantedCaBundle, refusal: Option<String>, now: Instant) {
-        let repeated =
-            self.last.as_ref().is_some_and(|(last, at)| last == wanted && now < *at + Self::LONGEST_WAIT * 2);
-        self.repeats = if repeated { self.repeats.saturating_add(1) } else { 0 };
-        self.last = Some((wanted.clone(), now));
-        let doubled = |times: u32| Duration::from_millis(250) * (1 << times.min(10));
-        self.wait = match self.repeats.checked_sub(Self::PROMPT_REPAIRS) {
-            _ if refusal.is_some() => doubled(self.repeats).min(Self::LONGEST_WAIT_AFTER_REFUSAL),
-            Some(excess) => doubled(excess).min(Self::LONGEST_WAIT),
-            None => Duration::ZERO,
-        };
-        self.refusal = refusal;
+        let repeated = self.last.take().filter(|last| last.bundle == *wanted && now < last.at + Waits::LONGEST * 2);
+        let mut waits = repeated.map_or_else(Waits::new, |last| last.waits);
+        let wait = waits.next(refusal.is_some());
+        self.last = Some(LastWrite { bundle: wanted.clone(), at: now, refusal, wait, waits });
     }
 
     /// Why writes are being held back, if they are.
     pub fn cause(&self) -> Option<&str> {
-        self.refusal.as_deref().or((!self.wait.is_zero()).then_some("another writer keeps changing it"))
+        let last = self.last.as_ref()?;
+        last.refusal.as_deref().or((!last.wait.is_zero()).then_some("another writer keeps changing it"))
     }
 }
 
@@ -162,20 +194,35 @@ mod tests {
     }
 
     #[test]
+    fn a_refused_write_is_retried_at_least_every_three_seconds() {
+        let (wanted, start, mut pacer) = (WantedCaBundle::Exactly("a".into()), Instant::now(), WritePacer::default());
+        let mut writes = Vec::new();
+        for tenth in 0..100 {
+            let now = start + Duration::from_millis(100) * tenth;
+            if pacer.allows(&wanted, now) {
+                pacer.record(&wanted, Some("forbidden".into()), now);
+                writes.push(tenth);
+            }
+        }
+        assert_eq!(writes, [0, 3, 8, 18, 38, 68, 98]);
+        assert_eq!(pacer.cause(), Some("forbidden"));
+    }
+
+    #[test]
     fn a_rival_is_answered_less_and_less_often_but_a_new_bundle_goes_out_at_once() {
-        let (wanted, start, mut backoff) = (WantedCaBundle::Exactly("a".into()), Instant::now(), Backoff::default());
+        let (wanted, start, mut pacer) = (WantedCaBundle::Exactly("a".into()), Instant::now(), WritePacer::default());
         let mut writes = Vec::new();
         for tenth in 0..3000 {
             let now = start + Duration::from_millis(100) * tenth;
-            if backoff.allows(&wanted, now) {
-                backoff.record(&wanted, None, now);
+            if pacer.allows(&wanted, now) {
+                pacer.record(&wanted, None, now);
                 writes.push(tenth);
             }
         }
         assert_eq!(writes[..6], [0, 1, 2, 3, 4, 5]);
         assert_eq!(writes.iter().filter(|tenth| **tenth >= 600).count(), 8, "two a minute");
         let end = start + Duration::from_mins(5);
-        assert!(!backoff.allows(&wanted, end));
-        assert!(backoff.allows(&WantedCaBundle::Exactly("b".into()), end));
+        assert!(!pacer.allows(&wanted, end));
+        assert!(pacer.allows(&WantedCaBundle::Exactly("b".into()), end));
     }
 }

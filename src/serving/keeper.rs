@@ -7,19 +7,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures::future::join_all;
-use futures::{FutureExt, Stream, StreamExt};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{ApiResource, DynamicObject, PostParams};
-use kube::runtime::watcher;
+use kube::api::{ApiResource, PostParams};
 use kube::{Api, Client};
 use rustls::sign::CertifiedKey;
-use tokio::sync::{Notify, watch};
-use tracing::{debug, info, warn};
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tracing::{info, warn};
 
 use super::SERVICE;
-use super::ca_bundles::{Backoff, CaBundleFields, TARGETS};
+use super::ca_bundles::{CaBundleFields, TARGETS, WritePacer};
+use super::watches::Watches;
 use super::{Authorities, Mode, Now, Replica, ServingSecret, ServingSettings, View};
 use crate::k8s::request::{Failure, bounded};
 use crate::metrics::Metrics;
@@ -30,6 +30,8 @@ pub const SECRET: &str = "rootgraft-tls";
 const TICK: Duration = Duration::from_millis(200);
 /// How long a watch that died without a word can hide a change.
 const REREAD: Duration = Duration::from_secs(20);
+/// The same while a watch is known to be broken, or the last pass met a problem.
+const REREAD_IN_TROUBLE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(1);
 /// After a burst of this many passes that write, there is one for each `RETRY`. That bounds a fight over the Secret.
 const BURST: u32 = 30;
@@ -66,7 +68,7 @@ pub struct Keeper {
     serving: watch::Sender<Serving>,
     replica: Replica,
     started: Instant,
-    backoffs: [Backoff; TARGETS.len()],
+    pacers: [WritePacer; TARGETS.len()],
     /// What went wrong in the latest pass. Each is logged when it first appears.
     problems: Vec<String>,
 }
@@ -80,7 +82,7 @@ impl Keeper {
             serving: watch::Sender::default(),
             replica: Replica::new(settings),
             started: Instant::now(),
-            backoffs: Default::default(),
+            pacers: Default::default(),
             problems: Vec::new(),
         }
     }
@@ -91,49 +93,64 @@ impl Keeper {
 
     pub async fn run(mut self) {
         let secrets = Api::namespaced_with(self.client.clone(), &self.namespace, &ApiResource::erase::<Secret>(&()));
-        let watched = TARGETS.iter().map(|target| (target.api(&self.client), target.name)).chain([(secrets, SECRET)]);
-        let changed = Notify::new();
-        let events = futures::stream::select_all(watched.map(|(api, name)| changes(api, name).boxed()));
-        let watch = events.for_each(|()| async { changed.notify_one() });
+        let objects = TARGETS.iter().map(|target| (target.api(&self.client), target.name)).chain([(secrets, SECRET)]);
+        let watches = Watches::default();
+        let following = join_all(objects.map(|(api, name)| watches.follow(api, name)));
         tokio::select! {
-            () = watch => {}
-            () = self.keep(&changed) => {}
+            _ = following => {}
+            () = self.keep(&watches) => {}
         }
     }
 
-    async fn keep(&mut self, changed: &Notify) {
-        let mut snapshot = None;
-        let mut rested = Instant::now();
+    async fn keep(&mut self, watches: &Watches) {
+        let mut latest = None;
+        // Each pass that writes moves this on by `RETRY`, so it runs ahead of the clock during a burst.
+        let mut paid_until = Instant::now();
         loop {
-            let mut problems = Vec::new();
-            let mut wrote = false;
-            match self.read().await {
-                Ok(fresh) => {
-                    self.observe(&fresh);
-                    wrote = self.write(&fresh, &mut problems).await;
-                    snapshot = Some(fresh);
-                }
-                Err(error) => problems.push(format!("{error:#}")),
+            if self.pass(&mut latest).await {
+                let now = Instant::now();
+                paid_until = paid_until.max(now) + RETRY;
+                sleep((paid_until - now).saturating_sub(RETRY * BURST).max(TICK / 10)).await;
+                watches.take_change();
+            } else {
+                self.wait_for_next_pass(latest.as_ref(), watches).await;
             }
-            self.report(problems);
-            let pause = if self.problems.is_empty() { Duration::ZERO } else { RETRY };
-            let passed = Instant::now();
-            let mut step = TICK;
-            if wrote {
-                rested = rested.max(passed) + RETRY;
-                step = (rested - passed).saturating_sub(RETRY * BURST).max(TICK / 10);
+        }
+    }
+
+    /// Reads everything into `latest`, and writes what is due. Returns whether a write has made `latest` out of date.
+    async fn pass(&mut self, latest: &mut Option<Observed>) -> bool {
+        let mut problems = Vec::new();
+        let mut wrote = false;
+        match self.read().await {
+            Ok(fresh) => {
+                self.observe(&fresh);
+                wrote = self.write(&fresh, &mut problems).await;
+                *latest = Some(fresh);
             }
-            loop {
-                // The short sleep also bounds the rate of passes, however often the objects change.
-                tokio::time::sleep(step).await;
-                let work = snapshot.as_ref().is_none_or(|snapshot| {
-                    self.observe(snapshot);
-                    self.has_work(snapshot)
-                });
-                let waited = passed.elapsed();
-                if changed.notified().now_or_never().is_some() || wrote || waited >= if work { pause } else { REREAD } {
-                    break;
-                }
+            Err(error) => problems.push(format!("{error:#}")),
+        }
+        self.report(problems);
+        wrote
+    }
+
+    /// Returns when an object has changed, when a write is due, or when it is time to read again anyway.
+    async fn wait_for_next_pass(&mut self, latest: Option<&Observed>, watches: &Watches) {
+        let since = Instant::now();
+        loop {
+            // The short sleep also bounds the rate of passes, however often the objects change.
+            sleep(TICK).await;
+            if let Some(observed) = latest {
+                self.observe(observed);
+            }
+            let wait = match latest.is_none_or(|observed| self.has_work(observed)) {
+                true if self.problems.is_empty() => Duration::ZERO,
+                true => RETRY,
+                false if watches.any_broken() || !self.problems.is_empty() => REREAD_IN_TROUBLE,
+                false => REREAD,
+            };
+            if watches.take_change() || since.elapsed() >= wait {
+                return;
             }
         }
     }
@@ -161,9 +178,9 @@ impl Keeper {
         Ok(Observed { secret, targets, view: View { published, stored } })
     }
 
-    fn observe(&mut self, snapshot: &Observed) {
+    fn observe(&mut self, observed: &Observed) {
         let before = self.replica.served().cloned();
-        self.replica.observe(&snapshot.view, self.now());
+        self.replica.observe(&observed.view, self.now());
         if let Some(leaf) = self.replica.served().filter(|leaf| before.as_ref() != Some(leaf)) {
             info!(expiry = %leaf.path.expiry, "serving a new certificate");
             self.metrics.serving_expiry.set(leaf.path.expiry.as_second());
@@ -181,45 +198,45 @@ impl Keeper {
         self.serving.send_replace(Serving { key, obstacle });
     }
 
-    fn has_work(&self, snapshot: &Observed) -> bool {
+    fn has_work(&self, observed: &Observed) -> bool {
         let now = self.now();
-        let wanted = self.replica.wanted(&snapshot.view, now);
-        let due = |(target, backoff): (&Result<Option<CaBundleFields>>, &Backoff)| match target {
-            Ok(found) => backoff.allows(&wanted, Instant::now()) && found.iter().any(|it| it.patch(&wanted).is_some()),
+        let wanted = self.replica.wanted(&observed.view, now);
+        let due = |(target, pacer): (&Result<Option<CaBundleFields>>, &WritePacer)| match target {
+            Ok(found) => pacer.allows(&wanted, Instant::now()) && found.iter().any(|it| it.patch(&wanted).is_some()),
             Err(_) => true,
         };
-        self.replica.next_step(&snapshot.view, now).is_some() || snapshot.targets.iter().zip(&self.backoffs).any(due)
+        self.replica.next_step(&observed.view, now).is_some() || observed.targets.iter().zip(&self.pacers).any(due)
     }
 
-    /// Returns whether something changed, so that the snapshot is out of date.
-    async fn write(&mut self, snapshot: &Observed, problems: &mut Vec<String>) -> bool {
-        match self.write_secret(snapshot).await {
+    /// Returns whether something changed, so that `observed` is out of date.
+    async fn write(&mut self, observed: &Observed, problems: &mut Vec<String>) -> bool {
+        match self.write_secret(observed).await {
             Ok(true) => return true,
             Ok(false) => {}
             Err(error) if Failure::lost_race(&error) => return true,
             Err(error) => problems.push(format!("cannot write Secret {SECRET}: {error:#}")),
         }
         if let (Mode::External, Err(cause)) =
-            (self.replica.settings().mode, snapshot.view.stored.leaf(Timestamp::now()))
+            (self.replica.settings().mode, observed.view.stored.leaf(Timestamp::now()))
         {
             problems.push(format!("cannot use Secret {SECRET}: {cause}"));
         }
-        self.write_targets(snapshot, problems).await
+        self.write_targets(observed, problems).await
     }
 
-    async fn write_secret(&self, snapshot: &Observed) -> Result<bool> {
-        let (now, stored) = (self.now(), &snapshot.view.stored);
-        let Some(step) = self.replica.next_step(&snapshot.view, now) else { return Ok(false) };
+    async fn write_secret(&self, observed: &Observed) -> Result<bool> {
+        let (now, stored) = (self.now(), &observed.view.stored);
+        let Some(step) = self.replica.next_step(&observed.view, now) else { return Ok(false) };
         let passing = |error: &anyhow::Error| Failure::code_of(error) != Some(403);
-        if step.starts_afresh() && snapshot.targets.iter().any(|target| target.as_ref().is_err_and(passing)) {
+        if step.starts_afresh() && observed.targets.iter().any(|target| target.as_ref().is_err_and(passing)) {
             anyhow::bail!("the CAs that are in use have to be read first");
         }
         let data = step.apply(stored, self.replica.settings(), now.wall)?;
-        let mut secret = snapshot.secret.clone().unwrap_or_else(new_secret);
+        let mut secret = observed.secret.clone().unwrap_or_else(new_secret);
         secret.data = Some(data.into_iter().map(|(key, value)| (key, ByteString(value))).collect());
         let (api, params) =
             (self.secrets(), PostParams { dry_run: false, field_manager: Some("rootgraft".to_owned()) });
-        if snapshot.secret.is_some() {
+        if observed.secret.is_some() {
             bounded(api.replace(SECRET, &params, &secret)).await?;
         } else {
             bounded(api.create(&params, &secret)).await?;
@@ -228,10 +245,10 @@ impl Keeper {
         Ok(true)
     }
 
-    async fn write_targets(&mut self, snapshot: &Observed, problems: &mut Vec<String>) -> bool {
-        let wanted = self.replica.wanted(&snapshot.view, self.now());
+    async fn write_targets(&mut self, observed: &Observed, problems: &mut Vec<String>) -> bool {
+        let wanted = self.replica.wanted(&observed.view, self.now());
         let (mut out_of_step, mut wrote) = (0, false);
-        for ((target, found), backoff) in TARGETS.iter().zip(&snapshot.targets).zip(&mut self.backoffs) {
+        for ((target, found), pacer) in TARGETS.iter().zip(&observed.targets).zip(&mut self.pacers) {
             let patch = match found {
                 Ok(found) => found.as_ref().and_then(|published| published.patch(&wanted)),
                 Err(error) => {
@@ -241,17 +258,17 @@ impl Keeper {
                 }
             };
             let Some(patch) = patch else { continue };
-            if backoff.allows(&wanted, Instant::now()) {
+            if pacer.allows(&wanted, Instant::now()) {
                 let result = target.write(&self.client, patch).await;
                 let refusal = result.as_ref().err().filter(|error| !Failure::lost_race(error));
-                backoff.record(&wanted, refusal.map(ToString::to_string), Instant::now());
+                pacer.record(&wanted, refusal.map(ToString::to_string), Instant::now());
                 wrote |= refusal.is_none();
                 if result.is_ok() {
                     info!(%target, "wrote the caBundle");
                     continue;
                 }
             }
-            problems.extend(backoff.cause().map(|cause| format!("cannot keep the caBundle of {target}: {cause}")));
+            problems.extend(pacer.cause().map(|cause| format!("cannot keep the caBundle of {target}: {cause}")));
             out_of_step += 1;
         }
         self.metrics.targets_out_of_step.set(out_of_step);
@@ -277,13 +294,64 @@ fn new_secret() -> Secret {
     secret
 }
 
-/// An item whenever the object may have changed. A broken watch counts too, so looking goes on without it.
-fn changes(api: Api<DynamicObject>, name: &'static str) -> impl Stream<Item = ()> {
-    let config = watcher::Config::default().fields(&format!("metadata.name={name}")).timeout(120);
-    watcher(api, config).then(move |event| async move {
-        if event.is_err() {
-            debug!(name, "the watch broke");
-            tokio::time::sleep(RETRY * 2).await;
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use kube::client::Body;
+    use parking_lot::Mutex;
+    use serde_json::json;
+
+    use super::*;
+    use crate::k8s::lease::Election;
+
+    /// Runs a keeper and an election for eleven seconds, and returns the URL of each request that they made. Every
+    /// object exists and never changes. Each watch ends at once, unless the API server hangs altogether.
+    async fn requests_in_eleven_seconds(hangs: bool) -> Vec<String> {
+        let requests = Arc::new(Mutex::new(Vec::new()));
+        let log = requests.clone();
+        let api_server = tower::service_fn(move |request: hyper::Request<Body>| {
+            let url = request.uri().to_string();
+            log.lock().push(url.clone());
+            async move {
+                tokio::task::yield_now().await;
+                if hangs {
+                    std::future::pending::<()>().await;
+                }
+                let object = json!({"metadata": {"resourceVersion": "1"}});
+                let body = match url.split_once("fieldSelector") {
+                    Some(_) if url.contains("watch=true") => String::new(),
+                    Some(_) => json!({"metadata": object["metadata"], "items": [object]}).to_string(),
+                    None => object.to_string(),
+                };
+                Ok::<_, Infallible>(hyper::Response::new(Body::from(body.into_bytes())))
+            }
+        });
+        let (client, day) = (Client::new(api_server, "ours"), Duration::from_hours(24));
+        let settings = ServingSettings {
+            mode: Mode::External,
+            dns_name: dns_name("ours"),
+            ca_validity: day,
+            cert_validity: day,
+            trust_delay: day,
+        };
+        let mut election = Election::new(client.clone(), "ours", Arc::default());
+        tokio::select! {
+            () = Keeper::new(client, "ours", settings, Arc::default()).run() => {}
+            () = election.run(std::future::pending) => {}
+            () = sleep(Duration::from_secs(11)) => {}
         }
-    })
+        requests.lock().clone()
+    }
+
+    #[tokio::test]
+    async fn watches_that_end_at_once_and_calls_that_hang_are_tried_again_slowly() {
+        let (ending, hanging) = tokio::join!(requests_in_eleven_seconds(false), requests_in_eleven_seconds(true));
+        let count = |requests: &[String], part: &str| requests.iter().filter(|url| url.contains(part)).count();
+        let (list_or_watch, read) = ("/secrets?", "/secrets/rootgraft-tls");
+        assert!((4..=8).contains(&count(&ending, list_or_watch)), "{ending:#?}");
+        assert!((2..=4).contains(&count(&ending, read)), "{ending:#?}");
+        assert!((2..=12).contains(&count(&ending, "/leases")), "{ending:#?}");
+        assert_eq!([list_or_watch, read, "/leases"].map(|part| count(&hanging, part)), [2, 1, 2], "{hanging:#?}");
+    }
 }

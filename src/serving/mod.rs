@@ -16,6 +16,7 @@ mod secret;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod watches;
 
 use std::time::Duration;
 
