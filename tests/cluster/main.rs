@@ -23,3 +23,4 @@ mod rollouts;
 mod rotation;
 mod tenancy;
 mod trust_sources;
+mod upgrade;

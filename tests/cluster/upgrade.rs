@@ -1,0 +1,171 @@
+//! Today's server takes over a cluster as release 0.1.0 left it. `tests/fixtures/0.1.0/README.md` describes the files.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::objects::{LABEL_POLICIES, condition, core, items, policy_path, wanted};
+use crate::support::audit::Audit;
+use crate::support::own_tls::decode;
+use crate::support::{Ca, ControlPlane, INIT_IMAGE, Server, eventually};
+
+const RELEASED_IMAGE: &str = "rootgraft:0.1.0";
+const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/shop/deployments/web";
+/// How long a wrong write or restart is given to show, once every status has been written.
+const QUIET: Duration = Duration::from_secs(5);
+
+#[test]
+fn an_upgrade_from_the_first_release_disturbs_nothing() {
+    let (audit, cluster) = Audit::start();
+    restore(&cluster);
+    let server = cluster.serve(&[]);
+
+    the_stored_certificate_is_served(&cluster, &server);
+    policies_read_back_whole_and_no_pod_is_stale_or_missed(&cluster);
+    admission_gives_what_the_release_gave(&cluster, "pods", "pods-again");
+    admission_gives_what_the_release_gave(&cluster, "originals", "originals-again");
+
+    std::thread::sleep(QUIET);
+    let writes = audit.writes();
+    let untouched = ["configmaps", "secrets", "namespaces", "deployments", "pods"];
+    assert!(!writes.iter().any(|resource| untouched.contains(&resource.as_str())), "{writes:?}");
+    assert_eq!(cluster.get(DEPLOYMENT)["metadata"]["generation"], 1);
+    for config_map in fixture("published") {
+        assert_eq!(cluster.get(&path(&config_map))["data"], config_map["data"]);
+    }
+
+    a_real_change_still_reaches_the_old_pods(&cluster, &audit);
+}
+
+fn fixture(name: &str) -> Vec<Value> {
+    let file = format!("{}/tests/fixtures/0.1.0/{name}.json", env!("CARGO_MANIFEST_DIR"));
+    let objects: Vec<Value> = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
+    assert!(!objects.is_empty(), "{name}");
+    objects
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
+}
+
+fn collection(object: &Value) -> String {
+    let version = text(&object["apiVersion"]);
+    let root = if version == "v1" { "api" } else { "apis" };
+    let scope = object["metadata"]["namespace"].as_str().map(|name| format!("namespaces/{name}/")).unwrap_or_default();
+    let plural = text(&object["kind"]).to_lowercase().replace("policy", "policie") + "s";
+    format!("/{root}/{version}/{scope}{plural}")
+}
+
+fn path(object: &Value) -> String {
+    format!("{}/{}", collection(object), text(&object["metadata"]["name"]))
+}
+
+/// Stores the fixtures as they are. No server runs yet, so the webhooks are taken away meanwhile.
+fn restore(cluster: &ControlPlane) {
+    let create = |object: &Value| cluster.create(&format!("{}?fieldManager=rootgraft", collection(object)), object);
+    let set_status = |object: &Value| {
+        let status = json!({"status": object["status"]});
+        cluster.patch(&format!("{}/status?fieldManager=rootgraft", path(object)), &status);
+    };
+    cluster.kubectl(&["delete", "mutatingwebhookconfiguration,validatingwebhookconfiguration", "rootgraft"]);
+    eventually("the webhooks are gone", || cluster.admit());
+    for namespace in fixture("namespaces") {
+        cluster.namespace(text(&namespace["metadata"]["name"]), &namespace["metadata"]["labels"]);
+    }
+    for pod in fixture("pods") {
+        create(&pod);
+        set_status(&pod);
+    }
+    for object in ["serving-secret", "sources", "published"].into_iter().flat_map(fixture) {
+        create(&object);
+    }
+    // The recorded counts are spoiled, so that finding them again proves that today's server has counted.
+    for (name, counts) in [("policies-v1", ["stalePods", "missedPods"]), ("label-policies", ["matched", "violating"])] {
+        for mut policy in fixture(name) {
+            for count in counts {
+                policy["status"][count] = 99.into();
+            }
+            create(&policy);
+            set_status(&policy);
+        }
+    }
+    // The ReplicaSet adopts its pods, and then the Deployment adopts the ReplicaSet.
+    for workload in fixture("workloads") {
+        create(&workload);
+        eventually("the workload has its pods", || cluster.get(&path(&workload))["status"]["replicas"] == 2);
+    }
+    assert_eq!(items(&cluster.get(&core("shop", "pods?labelSelector=app%3Dweb"))["items"]).len(), 2);
+    cluster.apply(&cluster.manifests);
+}
+
+fn the_stored_certificate_is_served(cluster: &ControlPlane, server: &Server) {
+    let data = &fixture("serving-secret")[0]["data"];
+    eventually("every caBundle is the stored CA", || cluster.ca_bundles() == [decode(&data["ca.crt"])].into());
+    assert!(server.serves(cluster, &decode(&data["tls.crt"])));
+}
+
+/// The status holds the digest and the counts of pods. That of `shop/broken` describes its last good bundle.
+fn policies_read_back_whole_and_no_pod_is_stale_or_missed(cluster: &ControlPlane) {
+    for old in ["policies-v1", "policies-v1alpha1", "label-policies"].into_iter().flat_map(fixture) {
+        let path = path(&old);
+        let new = eventually(&path, || {
+            let new = cluster.try_get(&path).map_err(|reply| reply.body)?;
+            status_difference(&old["status"], &new["status"]).map_or(Ok(new), Err)
+        });
+        for field in ["/spec", "/metadata/annotations", "/metadata/generation"] {
+            assert_eq!(new.pointer(field), old.pointer(field), "{path} {field}");
+        }
+    }
+    let refused = json!({"metadata": {"labels": {"example.com/tier": "free"}}});
+    let reply = cluster.request("PATCH", "/api/v1/namespaces/shop?dryRun=All", &refused);
+    assert!(reply.body.contains("NamespaceLabelPolicy teams"), "{reply:?} {}", cluster.get(LABEL_POLICIES));
+}
+
+/// A later release may add fields and conditions, and may word its messages differently.
+fn status_difference(old: &Value, new: &Value) -> Option<String> {
+    let keeps_condition = |old: &Value| {
+        let new = condition(new, text(&old["type"]));
+        new["status"] == old["status"] && new["reason"] == old["reason"]
+    };
+    let is_kept = |field: &str| match field {
+        "conditions" => items(&old[field]).iter().all(keeps_condition),
+        "warnings" => items(&old[field]).len() == items(&new[field]).len(),
+        _ => old[field] == new[field],
+    };
+    let field = old.as_object().unwrap().keys().find(|field| !is_kept(field))?;
+    Some(format!("{field} was {} and is {}", old[field], new[field]))
+}
+
+fn admission_gives_what_the_release_gave(cluster: &ControlPlane, inputs: &str, results: &str) {
+    let (inputs, results) = (fixture(inputs), fixture(results));
+    assert_eq!(inputs.len(), results.len());
+    for (mut pod, expected) in inputs.into_iter().zip(results) {
+        pod["metadata"]["name"] = expected["metadata"]["name"].clone();
+        let admitted = cluster.dry_run(text(&pod["metadata"]["namespace"]), &pod).unwrap();
+        assert_eq!(comparable(&admitted), comparable(&expected), "{}", path(&pod));
+    }
+}
+
+/// What admission decides of a pod, less the two things that must differ: the helper's image, and the random name of
+/// the volume that holds the ServiceAccount's token.
+fn comparable(pod: &Value) -> Value {
+    let mut volumes = items(&pod["spec"]["volumes"]).iter().map(|volume| text(&volume["name"]));
+    let token = volumes.find(|name| name.starts_with("kube-api-access-")).unwrap();
+    let parts = json!([pod["metadata"]["labels"], pod["metadata"]["annotations"], pod["spec"]]).to_string();
+    serde_json::from_str(&parts.replace(token, "token").replace(RELEASED_IMAGE, INIT_IMAGE)).unwrap()
+}
+
+/// Shows that the server knows the old pods and their Deployment, and that the audit log would have seen a write.
+fn a_real_change_still_reaches_the_old_pods(cluster: &ControlPlane, audit: &Audit) {
+    let new_ca = Ca::new("New partner CA").pem;
+    cluster.patch(&core("shop", "configmaps/partner-ca"), &json!({"data": {"ca.crt": new_ca}}));
+    cluster.publishes("shop", "rootgraft-local-broken", &[&new_ca]);
+    eventually("the old pods are stale", || {
+        wanted(cluster.get(&policy_path("v1", "shop/broken"))["status"].take(), |status| status["stalePods"] == 2)
+    });
+    eventually("the Deployment is restarted", || {
+        wanted(audit.writes(), |writes| {
+            ["configmaps", "deployments"].iter().all(|kind| writes.iter().any(|it| it == kind))
+        })
+    });
+}
