@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use sha1::{Digest, Sha1};
 
-use super::findings::Findings;
+use super::harvest::Harvest;
 use super::{Certificate, ReadError};
 use crate::contract::digest;
 
@@ -19,26 +19,26 @@ const TRUSTED_CERTIFICATE: u32 = 2;
 const CHECKSUM_SALT: &[u8] = b"Mighty Aphrodite";
 
 /// A certificate and its alias, in Java's modified UTF-8.
-pub type Entry = (Vec<u8>, Certificate);
+pub type AliasedCertificate = (Vec<u8>, Certificate);
 
 pub(super) fn is_keystore(bytes: &[u8]) -> bool {
     matches!(Cursor(bytes).number(), Some(JKS | JCEKS))
 }
 
-pub(super) fn read(bytes: &[u8], findings: &mut Findings) {
+pub(super) fn read(bytes: &[u8], harvest: &mut Harvest) {
     let mut keys = 0;
     let whole = walk(bytes, |kind, _, der| {
         keys += usize::from(kind == PRIVATE_KEY);
-        findings.certificate(der);
+        harvest.certificate(der);
     });
-    (0..keys).for_each(|_| findings.leave_out(ReadError::PrivateKey));
+    (0..keys).for_each(|_| harvest.leave_out(ReadError::PrivateKey));
     if whole.is_none() {
-        findings.leave_out(ReadError::UnreadableKeystore);
+        harvest.leave_out(ReadError::UnreadableKeystore);
     }
 }
 
 /// The aliases in a keystore, as far as it can be read.
-pub fn entries(bytes: &[u8]) -> Vec<Entry> {
+pub fn entries(bytes: &[u8]) -> Vec<AliasedCertificate> {
     let mut entries = Vec::new();
     walk(bytes, |_, alias, der| entries.extend(Certificate::parse(der).map(|found| (alias.to_vec(), found))));
     entries
@@ -71,7 +71,11 @@ fn walk(bytes: &[u8], mut visit: impl FnMut(u32, &[u8], &[u8])) -> Option<()> {
 }
 
 /// A truststore of `roots`. Those in `named` keep their aliases, since scripts look roots up by them.
-pub fn write<'a>(roots: impl Iterator<Item = &'a Certificate>, named: &[Entry], password: &str) -> Vec<u8> {
+pub fn write<'a>(
+    roots: impl Iterator<Item = &'a Certificate>,
+    named: &[AliasedCertificate],
+    password: &str,
+) -> Vec<u8> {
     let mut aliases = BTreeSet::new();
     let mut entries = Vec::new();
     let mut count = 0_u32;

@@ -6,7 +6,7 @@
 mod asn1;
 mod certificate;
 mod error;
-mod findings;
+mod harvest;
 pub mod jks;
 mod name;
 mod pem;

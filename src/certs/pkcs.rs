@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::ReadError;
 use super::asn1::{CONSTRUCTED, INTEGER, OCTET_STRING, OID, Reader, SEQUENCE, SET, context};
-use super::findings::Findings;
+use super::harvest::Harvest;
 
 const DATA: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x07\x01";
 const SIGNED_DATA: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x07\x02";
@@ -12,7 +12,7 @@ const NETSCAPE_SEQUENCE: &[u8] = b"\x60\x86\x48\x01\x86\xf8\x42\x02\x05";
 const BAG: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x0c\x0a\x01";
 
 /// Reads the fields of a PKCS#7 ContentInfo. `None` if they are anything else, or damaged.
-pub fn read_pkcs7(mut fields: Reader, findings: &mut Findings) -> Option<()> {
+pub fn read_pkcs7(mut fields: Reader, harvest: &mut Harvest) -> Option<()> {
     let kind = fields.expect(OID)?.content;
     let mut content = fields.enter(context(0))?.enter(SEQUENCE)?;
     let mut certificates = match kind {
@@ -26,39 +26,39 @@ pub fn read_pkcs7(mut fields: Reader, findings: &mut Findings) -> Option<()> {
         _ => return None,
     };
     while !certificates.is_empty() {
-        findings.certificate(certificates.element()?.raw);
+        harvest.certificate(certificates.element()?.raw);
     }
     Some(())
 }
 
 /// Reads the fields of a PFX. `None` if they are anything else, or damaged.
-pub fn read_pkcs12(mut fields: Reader, findings: &mut Findings) -> Option<()> {
+pub fn read_pkcs12(mut fields: Reader, harvest: &mut Harvest) -> Option<()> {
     fields.expect(INTEGER)?;
     let safes = plain_data(fields.enter(SEQUENCE)?)?;
     let mut safes = Reader(&safes).enter(SEQUENCE)?;
     while !safes.is_empty() {
         let Some(bags) = plain_data(safes.enter(SEQUENCE)?) else {
-            findings.leave_out(ReadError::Encrypted);
+            harvest.leave_out(ReadError::Encrypted);
             continue;
         };
         let mut bags = Reader(&bags).enter(SEQUENCE)?;
         while !bags.is_empty() {
-            read_bag(bags.enter(SEQUENCE)?, findings)?;
+            read_bag(bags.enter(SEQUENCE)?, harvest)?;
         }
     }
     Some(())
 }
 
-fn read_bag(mut bag: Reader, findings: &mut Findings) -> Option<()> {
+fn read_bag(mut bag: Reader, harvest: &mut Harvest) -> Option<()> {
     match bag.expect(OID)?.content.strip_prefix(BAG)? {
         [3] => {
             let mut value = bag.enter(context(0))?.enter(SEQUENCE)?;
             value.expect(OID)?;
-            findings.certificate(&octets(value.enter(context(0))?)?);
+            harvest.certificate(&octets(value.enter(context(0))?)?);
         }
-        [4] => findings.leave_out(ReadError::RevocationList),
-        [6] => findings.leave_out(ReadError::TooDeep),
-        _ => findings.leave_out(ReadError::PrivateKey),
+        [4] => harvest.leave_out(ReadError::RevocationList),
+        [6] => harvest.leave_out(ReadError::TooDeep),
+        _ => harvest.leave_out(ReadError::PrivateKey),
     }
     Some(())
 }

@@ -1,7 +1,7 @@
 //! Tells a file's format from its content, never from its name, and hands it to that format's reader.
 
 use super::asn1::{BIT_STRING, INTEGER, OCTET_STRING, OID, Reader, SEQUENCE, context};
-use super::findings::Findings;
+use super::harvest::Harvest;
 use super::{Certificate, CertificateSet, ReadError, jks, pem, pkcs, sst, text};
 
 /// Four times what a ConfigMap or a Secret can hold, and 18 times Debian's bundle.
@@ -19,7 +19,7 @@ pub struct Reading {
 
 /// Reads a CA file in any format. It is an error if no certificate in it can be trusted.
 pub fn read(bytes: &[u8]) -> Result<Reading, ReadError> {
-    let Findings { bundle, left_out } = scan(bytes)?;
+    let Harvest { bundle, left_out } = scan(bytes)?;
     if bundle.is_empty() {
         return Err(left_out.into_keys().next().unwrap_or(ReadError::EmptyContainer));
     }
@@ -37,37 +37,37 @@ pub fn read_store(bytes: &[u8]) -> (CertificateSet, Option<ReadError>) {
     let is_damage =
         |cause: &_| !matches!(cause, CommentedOut | Distrusted | Empty | OtherPurpose | PrivateKey | RevocationList);
     match scan(bytes) {
-        Ok(findings) => (findings.bundle, findings.left_out.into_keys().find(is_damage)),
+        Ok(harvest) => (harvest.bundle, harvest.left_out.into_keys().find(is_damage)),
         Err(error) => (CertificateSet::default(), Some(error)),
     }
 }
 
-fn scan(bytes: &[u8]) -> Result<Findings, ReadError> {
+fn scan(bytes: &[u8]) -> Result<Harvest, ReadError> {
     if bytes.len() > MAX_BYTES {
         return Err(ReadError::TooLarge);
     }
-    let mut findings = Findings::default();
-    if let Err(guess) = scan_any(bytes, 0, &mut findings) {
-        findings.leave_out(guess);
+    let mut harvest = Harvest::default();
+    if let Err(guess) = scan_any(bytes, 0, &mut harvest) {
+        harvest.leave_out(guess);
     }
-    if findings.bundle.len() > MAX_CERTIFICATES { Err(ReadError::TooMany) } else { Ok(findings) }
+    if harvest.bundle.len() > MAX_CERTIFICATES { Err(ReadError::TooMany) } else { Ok(harvest) }
 }
 
 /// An error means that the format is not one of ours, and says what it seems to be.
-fn scan_any(bytes: &[u8], depth: usize, findings: &mut Findings) -> Result<(), ReadError> {
+fn scan_any(bytes: &[u8], depth: usize, harvest: &mut Harvest) -> Result<(), ReadError> {
     if depth > MAX_NESTING {
-        findings.leave_out(ReadError::TooDeep);
+        harvest.leave_out(ReadError::TooDeep);
     } else if jks::is_keystore(bytes) {
-        jks::read(bytes, findings);
+        jks::read(bytes, harvest);
     } else if let Some(entries) = bytes.strip_prefix(sst::MAGIC) {
-        sst::read(entries, findings).ok_or(ReadError::Damaged)?;
+        sst::read(entries, harvest).ok_or(ReadError::Damaged)?;
     } else if starts_as_der(bytes) {
-        scan_der(bytes, depth, findings);
+        scan_der(bytes, depth, harvest);
     } else if [&b"PK\x03\x04"[..], b"\x1f\x8b", b"\xfd7zXZ", b"7z\xbc\xaf"].iter().any(|magic| bytes.starts_with(magic))
     {
         return Err(ReadError::Archive);
     } else {
-        scan_text(&text::normalise(bytes), depth, findings)?;
+        scan_text(&text::normalise(bytes), depth, harvest)?;
     }
     Ok(())
 }
@@ -78,7 +78,7 @@ fn starts_as_der(bytes: &[u8]) -> bool {
 }
 
 /// Reads ASN.1 values that follow one another, as `cat *.cer` leaves them.
-fn scan_der(bytes: &[u8], depth: usize, findings: &mut Findings) {
+fn scan_der(bytes: &[u8], depth: usize, harvest: &mut Harvest) {
     let mut values = Reader(bytes);
     while let Some(value) = values.expect(SEQUENCE) {
         let fields = value.children();
@@ -86,23 +86,23 @@ fn scan_der(bytes: &[u8], depth: usize, findings: &mut Findings) {
             let mut ahead = values;
             match ahead.expect(SEQUENCE).filter(|next| is_trust_settings(next.children())) {
                 Some(settings) => {
-                    findings.certificate_with_settings(certificate, settings.children());
+                    harvest.certificate_with_settings(certificate, settings.children());
                     values = ahead;
                 }
                 // What follows could have been a mark of distrust.
-                None if is_cut_short_settings(values) => findings.leave_out(ReadError::Damaged),
-                None => findings.bundle.trust(certificate),
+                None if is_cut_short_settings(values) => harvest.leave_out(ReadError::Damaged),
+                None => harvest.bundle.trust(certificate),
             }
-        } else if pkcs::read_pkcs7(fields, findings).or_else(|| pkcs::read_pkcs12(fields, findings)).is_none() {
-            findings.leave_out(identify_der(fields));
+        } else if pkcs::read_pkcs7(fields, harvest).or_else(|| pkcs::read_pkcs12(fields, harvest)).is_none() {
+            harvest.leave_out(identify_der(fields));
         }
         values = Reader(values.0.trim_ascii_start());
     }
     let rest = values.0;
     if rest.iter().any(|byte| !matches!(byte, 0 | 0x1a | b' ' | b'\t'..=b'\r'))
-        && (starts_as_der(rest) || scan_any(rest, depth + 1, findings).is_err())
+        && (starts_as_der(rest) || scan_any(rest, depth + 1, harvest).is_err())
     {
-        findings.leave_out(ReadError::Damaged);
+        harvest.leave_out(ReadError::Damaged);
     }
 }
 
@@ -136,10 +136,10 @@ fn identify_der(mut fields: Reader) -> ReadError {
     }
 }
 
-fn scan_text(text: &[u8], depth: usize, findings: &mut Findings) -> Result<(), ReadError> {
+fn scan_text(text: &[u8], depth: usize, harvest: &mut Harvest) -> Result<(), ReadError> {
     let mut blocks = pem::blocks(text).peekable();
     if blocks.peek().is_some() {
-        blocks.for_each(|block| scan_block(&block, depth, findings));
+        blocks.for_each(|block| scan_block(&block, depth, harvest));
         return Ok(());
     }
     let guess = identify_text(text);
@@ -150,10 +150,10 @@ fn scan_text(text: &[u8], depth: usize, findings: &mut Findings) -> Result<(), R
     // Padding ends a piece, where several were encoded apart and then joined.
     let pieces = text.split(|byte| *byte == b'=').filter(|piece| piece.iter().any(u8::is_ascii_alphanumeric));
     let decoded: Vec<_> = pieces.map(pem::decode).collect::<Option<_>>().ok_or(guess)?;
-    scan_any(&decoded.concat(), depth + 1, findings).map_err(|_| guess)
+    scan_any(&decoded.concat(), depth + 1, harvest).map_err(|_| guess)
 }
 
-fn scan_block(block: &pem::Block, depth: usize, findings: &mut Findings) {
+fn scan_block(block: &pem::Block, depth: usize, harvest: &mut Harvest) {
     let label: String = block.label.iter().copied().map(char::from).filter(char::is_ascii_alphanumeric).collect();
     let cause = match label.as_str() {
         "CERTIFICATE" | "X509CERTIFICATE" | "TRUSTEDCERTIFICATE" | "PKCS7" | "PKCS7SIGNEDDATA" | "CMS" | "PKCS12" => {
@@ -161,7 +161,7 @@ fn scan_block(block: &pem::Block, depth: usize, findings: &mut Findings) {
                 _ if block.is_commented_out() => ReadError::CommentedOut,
                 None => ReadError::CutShort,
                 Some(Some(der)) if starts_as_der(&der) => {
-                    return scan_marked_der(block.preamble, &der, depth, findings);
+                    return scan_marked_der(block.preamble, &der, depth, harvest);
                 }
                 Some(_) => ReadError::Damaged,
             }
@@ -174,20 +174,20 @@ fn scan_block(block: &pem::Block, depth: usize, findings: &mut Findings) {
         label if label.contains("REQUEST") => ReadError::SigningRequest,
         _ => ReadError::OtherBlock,
     };
-    findings.leave_out(cause);
+    harvest.leave_out(cause);
 }
 
 /// p11-kit, which Red Hat and SUSE keep their stores in, marks distrust in the lines above a block.
-fn scan_marked_der(preamble: &[u8], der: &[u8], depth: usize, findings: &mut Findings) {
+fn scan_marked_der(preamble: &[u8], der: &[u8], depth: usize, harvest: &mut Harvest) {
     let attributes = text::after_last(preamble, b"[p11-kit-object-v1]").unwrap_or_default();
     let says = |line: &str| {
         attributes.split(|byte| *byte == b'\n').any(|found| text::trim(found, text::is_space) == line.as_bytes())
     };
     match says("x-distrusted: true").then(|| Certificate::parse(der)) {
-        Some(Some(certificate)) => findings.distrust(certificate),
-        Some(None) => findings.leave_out(ReadError::Damaged),
-        None if says("trusted: false") => findings.leave_out(ReadError::OtherPurpose),
-        None => scan_der(der, depth, findings),
+        Some(Some(certificate)) => harvest.distrust(certificate),
+        Some(None) => harvest.leave_out(ReadError::Damaged),
+        None if says("trusted: false") => harvest.leave_out(ReadError::OtherPurpose),
+        None => scan_der(der, depth, harvest),
     }
 }
 

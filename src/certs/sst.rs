@@ -1,13 +1,13 @@
 //! Windows' serialized certificate store (`.sst`), which its certificate manager offers for several certificates.
 
-use super::findings::Findings;
+use super::harvest::Harvest;
 
 pub const MAGIC: &[u8] = b"\0\0\0\0CERT";
 const END: u32 = 0;
 const CERTIFICATE: u32 = 0x20;
 
 /// Reads what follows `MAGIC`: entries of a kind, an encoding, a length and a value. `None` if they are damaged.
-pub fn read(mut entries: &[u8], findings: &mut Findings) -> Option<()> {
+pub fn read(mut entries: &[u8], harvest: &mut Harvest) -> Option<()> {
     loop {
         let kind = number(&mut entries)?;
         if kind == END {
@@ -17,7 +17,7 @@ pub fn read(mut entries: &[u8], findings: &mut Findings) -> Option<()> {
         let length = usize::try_from(number(&mut entries)?).ok()?;
         let value = entries.split_off(..length)?;
         if kind == CERTIFICATE {
-            findings.certificate(value);
+            harvest.certificate(value);
         }
     }
 }

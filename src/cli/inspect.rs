@@ -16,12 +16,12 @@ pub struct Args {
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// What to print
-    #[arg(short, long, value_enum, default_value_t = Output::Table)]
-    output: Output,
+    #[arg(short, long, value_enum, default_value_t = ReportFormat::Table)]
+    output: ReportFormat,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Output {
+enum ReportFormat {
     /// A row for each certificate
     Table,
     /// An entry for each file, with its certificates or its error
@@ -62,9 +62,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         report.certificates.sort_by(|a, b| a.subject.cmp(&b.subject));
     }
     super::print(&match args.output {
-        Output::Table => table(&reports),
-        Output::Json => serde_json::to_string_pretty(&reports)? + "\n",
-        Output::Pem => all.to_pem(),
+        ReportFormat::Table => table(&reports),
+        ReportFormat::Json => serde_json::to_string_pretty(&reports)? + "\n",
+        ReportFormat::Pem => all.to_pem(),
     })?;
     for report in &reports {
         complain(report, args.output);
@@ -140,12 +140,12 @@ fn table(reports: &[FileReport]) -> String {
 }
 
 /// Errors always go to standard error, and so do the warnings that the output has no place for.
-fn complain(report: &FileReport, output: Output) {
+fn complain(report: &FileReport, output: ReportFormat) {
     let file = printable(&report.file);
-    if !matches!(output, Output::Json) {
+    if !matches!(output, ReportFormat::Json) {
         report.warnings.iter().for_each(|warning| eprintln!("warning: {file} {warning}"));
     }
-    for certificate in report.certificates.iter().filter(|_| matches!(output, Output::Pem)) {
+    for certificate in report.certificates.iter().filter(|_| matches!(output, ReportFormat::Pem)) {
         certificate
             .warnings
             .iter()

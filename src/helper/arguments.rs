@@ -18,7 +18,7 @@ Usage: rootgraft-init install     copy this program to /.rootgraft/bin
   --java-option=OPTION            add an option to Java's argument file; may be repeated
   --root=FOLDER                   work on an unpacked image instead of /";
 
-pub enum Command {
+pub enum Invocation {
     Print(String),
     Install,
     Merge(Merge),
@@ -34,19 +34,21 @@ pub struct Merge {
 }
 
 /// The root folder comes apart from the command, because a bad command is reported in a file under it.
-pub fn parse(arguments: impl Iterator<Item = OsString>) -> (PathBuf, Result<Command, Error>) {
+pub fn parse(arguments: impl Iterator<Item = OsString>) -> (PathBuf, Result<Invocation, Error>) {
     let (roots, rest): (Vec<_>, Vec<_>) =
         arguments.map(|argument| argument.to_string_lossy().into_owned()).partition(|text| text.starts_with(ROOT));
     (roots.last().map_or("/", |root| &root[ROOT.len()..]).into(), command(&rest))
 }
 
-fn command(arguments: &[String]) -> Result<Command, Error> {
+fn command(arguments: &[String]) -> Result<Invocation, Error> {
     let given = |flags: [&str; 2]| arguments.iter().any(|argument| flags.contains(&argument.as_str()));
     match arguments {
-        _ if given(["-h", "--help"]) => Ok(Command::Print(USAGE.into())),
-        _ if given(["-V", "--version"]) => Ok(Command::Print(format!("rootgraft-init {}", env!("CARGO_PKG_VERSION")))),
-        [name] if name == INSTALL => Ok(Command::Install),
-        [name, flags @ ..] if name == MERGE => merge(flags).map(Command::Merge),
+        _ if given(["-h", "--help"]) => Ok(Invocation::Print(USAGE.into())),
+        _ if given(["-V", "--version"]) => {
+            Ok(Invocation::Print(format!("rootgraft-init {}", env!("CARGO_PKG_VERSION"))))
+        }
+        [name] if name == INSTALL => Ok(Invocation::Install),
+        [name, flags @ ..] if name == MERGE => merge(flags).map(Invocation::Merge),
         _ => Err(Error::Usage(format!("expected `{INSTALL}` or `{MERGE} [FLAG]...`; see --help"))),
     }
 }

@@ -24,7 +24,7 @@ use std::{env, io};
 
 use crate::certs::{self, CertificateSet};
 use crate::contract::{self, Report};
-use arguments::{Command, Merge};
+use arguments::{Invocation, Merge};
 use hash_names::HashNames;
 use image::Image;
 use java_options::JavaOptions;
@@ -47,12 +47,12 @@ pub fn run_init() -> ExitCode {
     let (root, command) = arguments::parse(env::args_os().skip(1));
     let image = Image::new(root, env::vars_os().collect());
     let outcome = command.and_then(|command| match command {
-        Command::Print(text) => {
+        Invocation::Print(text) => {
             report::print(&text);
             Ok(())
         }
-        Command::Install => install(&image),
-        Command::Merge(options) => merge(&image, &options).map(|report| report::success(&image, report)),
+        Invocation::Install => install(&image),
+        Invocation::Merge(options) => merge(&image, &options).map(|report| report::success(&image, report)),
     });
     outcome.map_or_else(|error| report::failure(&image, &error), |()| ExitCode::SUCCESS)
 }

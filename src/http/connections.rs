@@ -120,12 +120,12 @@ impl Connections {
 }
 
 /// A stream that notes when a request begins and when a reply is held up.
-pub struct Watched<'a, S> {
+pub struct TrackedStream<'a, S> {
     pub stream: S,
     pub connection: &'a Connection,
 }
 
-impl<S> Watched<'_, S> {
+impl<S> TrackedStream<'_, S> {
     fn note_stall<T>(&self, poll: Poll<T>) -> Poll<T> {
         if poll.is_pending() {
             self.connection.relabel(Phase::Idle, Phase::Stalled);
@@ -134,7 +134,7 @@ impl<S> Watched<'_, S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Watched<'_, S> {
+impl<S: AsyncRead + Unpin> AsyncRead for TrackedStream<'_, S> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let before = buf.filled().len();
         let poll = Pin::new(&mut self.stream).poll_read(cx, buf);
@@ -148,7 +148,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<'_, S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<'_, S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for TrackedStream<'_, S> {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[io::IoSlice::new(buf)])
     }

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 use tracing::{debug, warn};
 
-use super::connections::{Connection, Connections, Phase, Watched};
+use super::connections::{Connection, Connections, Phase, TrackedStream};
 use super::limits::Refusal;
 use crate::metrics::Metrics;
 
@@ -128,7 +128,7 @@ impl Listener {
             connection.enter(Phase::Idle);
             Ok::<_, Infallible>(response)
         });
-        let io = TokioIo::new(Watched { stream, connection });
+        let io = TokioIo::new(TrackedStream { stream, connection });
         let mut builder = http1::Builder::new();
         builder.max_buf_size(MAX_HEADER_BYTES).header_read_timeout(None).half_close(true);
         let mut http = pin!(builder.serve_connection(io, service));

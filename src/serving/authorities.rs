@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::certificate::Certificate;
+use super::certificate::TlsCertificate;
 
 const RETIRES: &str = "rootgraft drops this CA at ";
 /// Keeps the bundle small when something deletes the Secret again and again.
@@ -17,8 +17,8 @@ const MAX_RETIRING: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Authorities {
-    pub(super) active: Vec<Certificate>,
-    pub(super) retiring: Vec<(Certificate, Timestamp)>,
+    pub(super) active: Vec<TlsCertificate>,
+    pub(super) retiring: Vec<(TlsCertificate, Timestamp)>,
 }
 
 impl Authorities {
@@ -26,7 +26,7 @@ impl Authorities {
         let mut bundle = Self::default();
         for block in String::from_utf8_lossy(pem).split_inclusive("-----END CERTIFICATE-----") {
             let until = block.lines().find_map(|line| line.strip_prefix(RETIRES)?.parse().ok());
-            for ca in Certificate::all_in(block.as_bytes()) {
+            for ca in TlsCertificate::all_in(block.as_bytes()) {
                 match until {
                     _ if bundle.contains(&ca) => {}
                     Some(until) => bundle.retiring.push((ca, until)),
@@ -38,33 +38,33 @@ impl Authorities {
     }
 
     pub fn pem(&self) -> String {
-        let mut pem: String = self.active.iter().map(Certificate::pem).collect();
+        let mut pem: String = self.active.iter().map(TlsCertificate::pem).collect();
         for (ca, until) in &self.retiring {
             let _ = write!(pem, "{RETIRES}{until}\n{}", ca.pem());
         }
         pem
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = &Certificate> {
+    pub(super) fn all(&self) -> impl Iterator<Item = &TlsCertificate> {
         self.active.iter().chain(self.retiring.iter().map(|(ca, _)| ca))
     }
 
-    pub(super) fn contains(&self, ca: &Certificate) -> bool {
+    pub(super) fn contains(&self, ca: &TlsCertificate) -> bool {
         self.all().any(|known| known == ca)
     }
 
     /// Whether the CA is sure to stay until then.
-    pub(super) fn holds(&self, ca: &Certificate, until: Timestamp) -> bool {
+    pub(super) fn holds(&self, ca: &TlsCertificate, until: Timestamp) -> bool {
         self.active.contains(ca) || self.retiring.iter().any(|(known, end)| known == ca && *end >= until)
     }
 
     /// Whether so many CAs have retired after this one that a few more would push it out.
-    pub(super) fn crowds_out(&self, ca: &Certificate) -> bool {
+    pub(super) fn crowds_out(&self, ca: &TlsCertificate) -> bool {
         self.retiring.iter().skip(MAX_RETIRING / 2).any(|(known, _)| known == ca)
     }
 
     /// Makes the CA stay at least until then, or until it expires.
-    pub(super) fn keep(&mut self, ca: &Certificate, until: Timestamp) {
+    pub(super) fn keep(&mut self, ca: &TlsCertificate, until: Timestamp) {
         let until = next_second(until).min(ca.not_after);
         if !self.holds(ca, until) {
             self.retiring.retain(|(known, _)| known != ca);

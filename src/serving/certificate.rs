@@ -8,14 +8,14 @@ use rustls::pki_types::pem::PemObject;
 use x509_parser::time::ASN1Time;
 
 #[derive(Clone, PartialEq, Eq)]
-pub struct Certificate {
+pub struct TlsCertificate {
     pub der: CertificateDer<'static>,
     pub not_before: Timestamp,
     pub not_after: Timestamp,
     pub public_key: Vec<u8>,
 }
 
-impl Certificate {
+impl TlsCertificate {
     pub fn from_der(der: CertificateDer<'static>) -> Option<Self> {
         let (_, parsed) = x509_parser::parse_x509_certificate(&der).ok()?;
         // The year 9999, which means "never", is just past the range of a Timestamp.
@@ -39,7 +39,7 @@ impl Certificate {
     }
 }
 
-impl fmt::Debug for Certificate {
+impl fmt::Debug for TlsCertificate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} until {}", crate::contract::digest(&self.der), self.not_after)
     }

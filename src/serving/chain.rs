@@ -13,7 +13,7 @@ use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 
 use super::Authorities;
-use super::certificate::Certificate;
+use super::certificate::TlsCertificate;
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds small static binaries")]
 pub fn crypto_provider() -> CryptoProvider {
@@ -48,21 +48,21 @@ pub fn trusted_until(
     dns_name: &str,
     now: Timestamp,
 ) -> Result<Timestamp, ChainError> {
-    let path = Path::find(&Certificate::all_in(tls_crt), &Authorities::parse(ca_bundle), dns_name)?;
+    let path = TrustPath::find(&TlsCertificate::all_in(tls_crt), &Authorities::parse(ca_bundle), dns_name)?;
     path.check_time(now).map(|()| path.expiry)
 }
 
 /// What a verified chain rests on, and when all of it is valid.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Path {
-    pub(super) anchor: Certificate,
+pub struct TrustPath {
+    pub(super) anchor: TlsCertificate,
     start: Timestamp,
     pub expiry: Timestamp,
 }
 
-impl Path {
+impl TrustPath {
     /// Leaves the clock out, so that the result can be kept.
-    fn find(chain: &[Certificate], cas: &Authorities, dns_name: &str) -> Result<Self, ChainError> {
+    fn find(chain: &[TlsCertificate], cas: &Authorities, dns_name: &str) -> Result<Self, ChainError> {
         let (leaf, rest) = chain.split_first().ok_or(ChainError::NoCertificate)?;
         let parsed = ParsedCertificate::try_from(&leaf.der).map_err(|_| ChainError::NoCertificate)?;
         if !ServerName::try_from(dns_name).is_ok_and(|name| verify_server_name(&parsed, &name).is_ok()) {
@@ -70,7 +70,7 @@ impl Path {
         }
         cas.all().next().ok_or(ChainError::NoCa)?;
         let algorithms = crypto_provider().signature_verification_algorithms.all;
-        let verify = |anchor: &Certificate, intermediates: &[Certificate]| {
+        let verify = |anchor: &TlsCertificate, intermediates: &[TlsCertificate]| {
             let start = intermediates.iter().map(|c| c.not_before).fold(leaf.not_before, Ord::max);
             let expiry = intermediates.iter().map(|c| c.not_after).fold(leaf.not_after, Ord::min);
             // Go accepts a certificate that is itself in the bundle, even one marked as a CA.
@@ -104,13 +104,13 @@ impl Path {
 #[derive(Clone)]
 pub struct Leaf {
     pub key: Arc<CertifiedKey>,
-    pub path: Path,
+    pub path: TrustPath,
 }
 
 impl Leaf {
     pub(super) fn load(tls_crt: &[u8], tls_key: &[u8], cas: &Authorities, dns_name: &str) -> Result<Self, ChainError> {
-        let chain = Certificate::all_in(tls_crt);
-        let path = Path::find(&chain, cas, dns_name)?;
+        let chain = TlsCertificate::all_in(tls_crt);
+        let path = TrustPath::find(&chain, cas, dns_name)?;
         let key = PrivateKeyDer::from_pem_slice(tls_key).map_err(|_| ChainError::NoKey)?;
         let chain = chain.into_iter().map(|certificate| certificate.der).collect();
         match CertifiedKey::from_der(chain, key, &crypto_provider()) {

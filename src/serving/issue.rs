@@ -9,7 +9,7 @@ use rcgen::{
 };
 use time::OffsetDateTime;
 
-use super::certificate::Certificate;
+use super::certificate::TlsCertificate;
 use super::{Authorities, ServingSettings};
 use crate::certs::to_pem;
 use crate::contract::digest;
@@ -20,7 +20,7 @@ pub const CLOCK_SKEW: Duration = Duration::from_mins(5);
 /// A CA whose key we hold.
 #[derive(Clone)]
 pub struct Authority {
-    pub certificate: Certificate,
+    pub certificate: TlsCertificate,
     pub key_pem: String,
 }
 
@@ -34,7 +34,7 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         set_validity(&mut params, now, now + settings.ca_validity)?;
-        let certificate = Certificate::from_der(params.self_signed(&key)?.into()).context("unreadable new CA")?;
+        let certificate = TlsCertificate::from_der(params.self_signed(&key)?.into()).context("unreadable new CA")?;
         Ok(Self { certificate, key_pem: key.serialize_pem() })
     }
 

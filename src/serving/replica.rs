@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::certificate::Certificate;
+use super::certificate::TlsCertificate;
 use super::issue::CLOCK_SKEW;
 use super::{Authorities, Leaf, Mode, ServingSecret, ServingSettings};
 
@@ -28,7 +28,7 @@ pub struct View {
 pub enum WantedCaBundle {
     Exactly(String),
     /// Without a sound Secret we do not know what other replicas serve, so we only add our own CA.
-    AtLeast(Certificate),
+    AtLeast(TlsCertificate),
     Anything,
 }
 
@@ -51,7 +51,7 @@ pub struct Replica {
     served: Option<Leaf>,
     trusted: bool,
     /// The CAs that every caBundle holds, each with the uptime since which it has been there.
-    everywhere: Vec<(Certificate, Duration)>,
+    everywhere: Vec<(TlsCertificate, Duration)>,
     /// The Secret's CAs when all caBundles last matched them. While they stay the same, any other CA is drift.
     settled: Authorities,
 }
@@ -141,18 +141,18 @@ impl Replica {
     }
 
     /// Whether every caBundle has held the CA for the trust delay, or for all the time that is left before `expiry`.
-    pub(super) fn may_move_to(&self, ca: &Certificate, expiry: Timestamp, now: Now) -> bool {
+    pub(super) fn may_move_to(&self, ca: &TlsCertificate, expiry: Timestamp, now: Now) -> bool {
         let settings = &self.settings;
         let last_moment = (settings.cert_validity.min(settings.ca_validity) / 10).min(Duration::from_mins(1));
         self.since(ca)
             .is_some_and(|since| now.uptime >= since + settings.trust_delay || expiry <= now.wall + last_moment)
     }
 
-    pub(super) fn never_saw_published(&self, ca: &Certificate, view: &View) -> bool {
+    pub(super) fn never_saw_published(&self, ca: &TlsCertificate, view: &View) -> bool {
         !self.settled.contains(ca) && !view.published.iter().any(|bundle| bundle.contains(ca))
     }
 
-    fn since(&self, ca: &Certificate) -> Option<Duration> {
+    fn since(&self, ca: &TlsCertificate) -> Option<Duration> {
         self.everywhere.iter().find(|(known, _)| known == ca).map(|(_, since)| *since)
     }
 }

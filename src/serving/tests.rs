@@ -41,7 +41,7 @@ fn a_leaf_never_outlives_its_ca() {
     let mut world =
         World::new(ServingSettings { cert_validity: Duration::from_hours(1), ..settings(Mode::SelfIssued) });
     world.run(20);
-    let leaf = crate::serving::certificate::Certificate::from_der(world.served(0).key.cert[0].clone()).unwrap();
+    let leaf = crate::serving::certificate::TlsCertificate::from_der(world.served(0).key.cert[0].clone()).unwrap();
     assert_eq!(leaf.not_after, world.served(0).path.anchor.not_after);
     assert_eq!(world.secret_version, 1, "a renewal could not prolong it");
 }

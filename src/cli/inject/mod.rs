@@ -38,11 +38,11 @@ pub struct Args {
     skip_containers: Vec<String>,
     /// yaml keeps untouched documents as they were written; json prints one List
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
-    output: Output,
+    output: ManifestFormat,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Output {
+enum ManifestFormat {
     Yaml,
     Json,
 }
@@ -70,7 +70,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         eprintln!("warning: {}", super::printable(&warning));
     }
     super::print(&match args.output {
-        Output::Yaml => documents::to_yaml(&output)?,
-        Output::Json => documents::to_json(&output)?,
+        ManifestFormat::Yaml => documents::to_yaml(&output)?,
+        ManifestFormat::Json => documents::to_json(&output)?,
     })
 }

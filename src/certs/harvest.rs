@@ -9,13 +9,13 @@ const SERVER_AUTH: &[u8] = b"\x2b\x06\x01\x05\x05\x07\x03\x01";
 const ANY_PURPOSE: &[u8] = b"\x55\x1d\x25\x00";
 
 #[derive(Default)]
-pub struct Findings {
+pub struct Harvest {
     pub bundle: CertificateSet,
     /// How often each kind of thing was left out. The most telling kind sorts first.
     pub left_out: BTreeMap<ReadError, usize>,
 }
 
-impl Findings {
+impl Harvest {
     pub fn leave_out(&mut self, cause: ReadError) {
         *self.left_out.entry(cause).or_default() += 1;
     }
