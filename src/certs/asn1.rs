@@ -1,4 +1,5 @@
-//! A walk over BER, of which DER is a subset. Java and Windows write PKCS#7 and PKCS#12 with indefinite lengths.
+//! A small ASN.1 reader. It accepts BER and not only DER, because Java and Windows write PKCS#7 and PKCS#12 files with
+//! indefinite lengths.
 
 use x509_parser::asn1_rs::{Any, FromBer};
 
@@ -38,6 +39,7 @@ impl<'a> Element<'a> {
         match (self.tag, self.content) {
             (BOOLEAN, content) => content.len() == 1,
             (NULL, content) => content.is_empty(),
+            // These may not be empty, and an integer may not start with a needless byte.
             (INTEGER | BIT_STRING | OID, []) | (INTEGER, [0, 0..0x80, ..] | [0xff, 0x80..=0xff, ..]) => false,
             (BIT_STRING, [unused_bits, ..]) => *unused_bits < 8,
             (OID, content) => {
@@ -48,7 +50,7 @@ impl<'a> Element<'a> {
     }
 }
 
-/// The elements that follow one another in some bytes. It stops at the first that is malformed.
+/// Reads elements that follow one another. It stops at the first that is malformed.
 #[derive(Clone, Copy)]
 pub struct Reader<'a>(pub &'a [u8]);
 
@@ -93,6 +95,7 @@ pub fn encode(tag: u8, content: &[u8]) -> Vec<u8> {
         der.push(short);
     } else {
         let digits: Vec<u8> = content.len().to_be_bytes().into_iter().skip_while(|digit| *digit == 0).collect();
+        // The long form: 0x80 plus the number of digits, and then the digits.
         der.push(digits.iter().fold(0x80, |count, _| count + 1));
         der.extend(digits);
     }

@@ -1,7 +1,8 @@
-//! One certificate, kept as the bytes that it came as.
+//! One certificate, kept as its original DER bytes.
 //!
-//! X.509 libraries refuse odd roots that OpenSSL and Java load, and accept some that make those two drop a whole
-//! store. So the outline is checked here, by OpenSSL's rules, and what Java alone refuses is reported apart.
+//! X.509 libraries refuse some odd roots that OpenSSL and Java load, and accept others that make those two reject a
+//! whole store. So this file checks a certificate's structure (its `Outline`) itself, by OpenSSL's rules. What only
+//! Java refuses is reported separately, by `java_objection`.
 
 use std::sync::Arc;
 
@@ -40,7 +41,7 @@ impl Certificate {
         self.fact(|outline| Name::parse(outline.subject).map(|name| name.display()).unwrap_or_default())
     }
 
-    /// The name that OpenSSL looks for in a folder of certificates, before the dot.
+    /// The `HASH` in `HASH.0`, the file name under which OpenSSL looks for this certificate in a folder.
     pub fn subject_hash(&self) -> u32 {
         self.fact(|outline| Name::parse(outline.subject).map(|name| name.openssl_hash()).unwrap_or_default())
     }
@@ -55,7 +56,7 @@ impl Certificate {
         self.fact(|outline| outline.not_after)
     }
 
-    /// Whether this can sign for others. Roots from before extensions existed count.
+    /// Whether this is a CA. An old self-issued certificate with no extensions at all counts as one.
     pub fn is_ca(&self) -> bool {
         self.fact(Outline::is_ca)
     }
@@ -65,7 +66,7 @@ impl Certificate {
         self.fact(Outline::java_objection)
     }
 
-    /// What may keep a client from accepting this as a root at `now`. None of them names the certificate.
+    /// Reasons why a client may refuse this as a root at `now`. They do not name the certificate: the caller does.
     pub fn warnings(&self, now: i64) -> Vec<String> {
         self.fact(|outline| {
             let java = outline.java_objection().map(|cause| format!("{cause}, so Java's truststore leaves it out"));
@@ -76,7 +77,7 @@ impl Certificate {
         })
     }
 
-    /// The outline was read once already, so the default is never used.
+    /// Parses the certificate again to read one fact. `parse` has shown that this works, so the default is never used.
     fn fact<'a, T: Default>(&'a self, read: impl FnOnce(&Outline<'a>) -> T) -> T {
         Outline::parse(&self.0).as_ref().map(read).unwrap_or_default()
     }
@@ -87,6 +88,7 @@ pub fn date(seconds: i64) -> String {
     ASN1Time::from_timestamp(seconds).map_or_else(|_| seconds.to_string(), |time| time.to_datetime().date().to_string())
 }
 
+/// The fields of a certificate that we look at.
 struct Outline<'a> {
     issuer: &'a [u8],
     subject: &'a [u8],

@@ -2,7 +2,9 @@
 
 use super::read::{MAX_BYTES, MAX_CERTIFICATES, MAX_NESTING};
 
-/// Each message is a predicate, so that the file's name can stand before it with or without a colon.
+/// Each message continues a sentence that starts with the file's name, as in "ca.pem is empty".
+///
+/// The order matters: when a file has several faults, the one that comes first here is reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum ReadError {
     #[error("is larger than the limit of {} MiB", MAX_BYTES >> 20)]

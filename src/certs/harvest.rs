@@ -11,7 +11,7 @@ const ANY_PURPOSE: &[u8] = b"\x55\x1d\x25\x00";
 #[derive(Default)]
 pub struct Harvest {
     pub bundle: CertificateSet,
-    /// How often each kind of thing was left out. The most telling kind sorts first.
+    /// How often each kind of thing was left out. The kind that is most worth reporting sorts first.
     pub left_out: BTreeMap<ReadError, usize>,
 }
 
@@ -37,6 +37,7 @@ impl Harvest {
     pub fn certificate_with_settings(&mut self, certificate: Certificate, mut settings: Reader) {
         let trusted = settings.enter(SEQUENCE).map(covers_servers);
         let rejected = settings.enter(context(0)).map(covers_servers);
+        // Skip the alias and the key identifier. A list of purposes after them is out of place, and counts as damage.
         while !matches!(settings.0.first(), Some(&(SEQUENCE | 0xa0))) && settings.element().is_some() {}
         match (trusted, rejected) {
             (_, Some(Some(true))) => self.distrust(certificate),
@@ -48,7 +49,7 @@ impl Harvest {
     }
 }
 
-/// `None` if the list is malformed.
+/// Whether a list of purposes includes TLS servers. `None` if the list is malformed.
 fn covers_servers(mut purposes: Reader) -> Option<bool> {
     let mut covered = false;
     while !purposes.is_empty() {

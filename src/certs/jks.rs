@@ -37,14 +37,15 @@ pub(super) fn read(bytes: &[u8], harvest: &mut Harvest) {
     }
 }
 
-/// The aliases in a keystore, as far as it can be read.
+/// The certificates in a keystore with their aliases, up to any damage.
 pub fn entries(bytes: &[u8]) -> Vec<AliasedCertificate> {
     let mut entries = Vec::new();
     walk(bytes, |_, alias, der| entries.extend(Certificate::parse(der).map(|found| (alias.to_vec(), found))));
     entries
 }
 
-/// Visits the kind, alias and certificate of each entry. Of a key's chain that is the first, which Java trusts too.
+/// Visits the kind, alias and certificate of each entry. For a private key, that is the first certificate of its
+/// chain, because Java trusts that one too. Returns `None` if the keystore cannot be read to its end.
 fn walk(bytes: &[u8], mut visit: impl FnMut(u32, &[u8], &[u8])) -> Option<()> {
     let mut cursor = Cursor(bytes);
     cursor.number().filter(|magic| matches!(*magic, JKS | JCEKS))?;

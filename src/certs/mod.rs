@@ -1,7 +1,7 @@
 //! Certificates, sets of them, and the file formats that they come in. Nothing here does I/O or reads the clock.
 //!
 //! Reading forgives whatever exporting and pasting do to a file. Writing is strict and repeatable, because OpenSSL,
-//! GnuTLS and Java each drop a whole store over one entry that they cannot parse.
+//! GnuTLS and Java each reject a whole store if they cannot parse one entry in it.
 
 mod asn1;
 mod certificate;

@@ -1,4 +1,4 @@
-//! Distinguished names: how people read them, and how OpenSSL files them.
+//! Distinguished names: their text for people, and their hash for OpenSSL's folders of certificates.
 
 use std::borrow::Cow;
 
@@ -26,7 +26,7 @@ struct Attribute<'a> {
 }
 
 impl<'a> Name<'a> {
-    /// Reads the content of a Name. `None` where OpenSSL would refuse the certificate over it.
+    /// Reads the content of a Name. `None` if OpenSSL would refuse a certificate with this name.
     pub fn parse(content: &'a [u8]) -> Option<Self> {
         let mut sets = Reader(content);
         let mut name = Vec::new();

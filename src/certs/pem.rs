@@ -1,4 +1,4 @@
-//! PEM: a scanner that forgives pasting, and a strict writer.
+//! PEM: a scanner that tolerates the damage done by copying and pasting, and a strict writer.
 
 use std::ops::Range;
 

@@ -51,6 +51,7 @@ pub fn read_pkcs12(mut fields: Reader, harvest: &mut Harvest) -> Option<()> {
 
 fn read_bag(mut bag: Reader, harvest: &mut Harvest) -> Option<()> {
     match bag.expect(OID)?.content.strip_prefix(BAG)? {
+        // The kinds of bag: 3 is a certificate, 4 a revocation list, 6 more bags, and the others are keys or secrets.
         [3] => {
             let mut value = bag.enter(context(0))?.enter(SEQUENCE)?;
             value.expect(OID)?;

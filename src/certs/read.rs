@@ -53,7 +53,7 @@ fn scan(bytes: &[u8]) -> Result<Harvest, ReadError> {
     if harvest.bundle.len() > MAX_CERTIFICATES { Err(ReadError::TooMany) } else { Ok(harvest) }
 }
 
-/// An error means that the format is not one of ours, and says what it seems to be.
+/// Reads a file of any format. Fails if we cannot read that format, with a guess at what the file is.
 fn scan_any(bytes: &[u8], depth: usize, harvest: &mut Harvest) -> Result<(), ReadError> {
     if depth > MAX_NESTING {
         harvest.leave_out(ReadError::TooDeep);
@@ -72,7 +72,7 @@ fn scan_any(bytes: &[u8], depth: usize, harvest: &mut Harvest) -> Result<(), Rea
     Ok(())
 }
 
-/// Text may start with `0`, which is also the tag of a SEQUENCE, but not with these after it.
+/// The tag of a SEQUENCE is also the character `0`, so the bytes after it are needed to tell DER from text.
 fn starts_as_der(bytes: &[u8]) -> bool {
     matches!(bytes, [SEQUENCE, 0x80..=0x84, ..] | [SEQUENCE, _, INTEGER | OID, ..])
 }
@@ -89,7 +89,7 @@ fn scan_der(bytes: &[u8], depth: usize, harvest: &mut Harvest) {
                     harvest.certificate_with_settings(certificate, settings.children());
                     values = ahead;
                 }
-                // What follows could have been a mark of distrust.
+                // The missing part of the settings might have said that the certificate is distrusted.
                 None if is_cut_short_settings(values) => harvest.leave_out(ReadError::Damaged),
                 None => harvest.bundle.trust(certificate),
             }
@@ -106,7 +106,8 @@ fn scan_der(bytes: &[u8], depth: usize, harvest: &mut Harvest) {
     }
 }
 
-/// Trust settings hold lists of OIDs and strings, which no file that could follow a certificate starts with.
+/// Tells OpenSSL's trust settings from a second file that was appended to a certificate. Settings start with a list of
+/// OIDs or with a string, and no certificate, key or container does.
 fn is_trust_settings(mut fields: Reader) -> bool {
     match fields.enter(SEQUENCE) {
         Some(list) => matches!(list.0.first(), None | Some(&OID)),
@@ -118,6 +119,7 @@ fn is_cut_short_settings(mut rest: Reader) -> bool {
     matches!(rest.0, [SEQUENCE] | [SEQUENCE, ..0x82, ..]) && rest.element().is_none()
 }
 
+/// Guesses from its tags what a DER value is, when it holds no certificate. 0x17 and 0x18 are the tags of times.
 fn identify_der(mut fields: Reader) -> ReadError {
     let tags = |mut reader: Reader| std::iter::from_fn(|| Some(reader.element()?.tag)).take(6).collect::<Vec<_>>();
     let outer = tags(fields);
@@ -136,6 +138,7 @@ fn identify_der(mut fields: Reader) -> ReadError {
     }
 }
 
+/// Reads the PEM blocks in the text. If it has none, it may still be bare base64.
 fn scan_text(text: &[u8], depth: usize, harvest: &mut Harvest) -> Result<(), ReadError> {
     let mut blocks = pem::blocks(text).peekable();
     if blocks.peek().is_some() {
@@ -147,7 +150,7 @@ fn scan_text(text: &[u8], depth: usize, harvest: &mut Harvest) -> Result<(), Rea
     if guess != ReadError::Text || !text.iter().all(is_base64) {
         return Err(guess);
     }
-    // Padding ends a piece, where several were encoded apart and then joined.
+    // Several files may have been encoded one by one and then joined, so each `=` ends a piece.
     let pieces = text.split(|byte| *byte == b'=').filter(|piece| piece.iter().any(u8::is_ascii_alphanumeric));
     let decoded: Vec<_> = pieces.map(pem::decode).collect::<Option<_>>().ok_or(guess)?;
     scan_any(&decoded.concat(), depth + 1, harvest).map_err(|_| guess)
@@ -191,6 +194,7 @@ fn scan_marked_der(preamble: &[u8], der: &[u8], depth: usize, harvest: &mut Harv
     }
 }
 
+/// Guesses what text without a PEM block is.
 fn identify_text(text: &[u8]) -> ReadError {
     // A byte order mark is `\u{feff}` in UTF-8, and two foreign bytes in UTF-16 and UTF-32.
     let text = text::trim(text, |symbol| {

@@ -24,7 +24,7 @@ impl CertificateSet {
         self.distrusted.insert(certificate);
     }
 
-    /// A certificate that either side distrusts stays out.
+    /// Adds the other set. A certificate that either set distrusts stays out.
     pub fn merge(&mut self, other: Self) {
         other.distrusted.into_iter().for_each(|certificate| self.distrust(certificate));
         other.trusted.into_iter().for_each(|certificate| self.trust(certificate));

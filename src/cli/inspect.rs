@@ -72,7 +72,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     Ok(if reports.iter().any(|report| report.error.is_some()) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-/// A folder stands for the files in it, less hidden ones such as the `..data` of a mounted ConfigMap.
+/// The files in a folder, or else the path itself. Hidden files, such as a mounted ConfigMap's `..data`, are skipped.
 fn files_at(path: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(path).into_iter().flatten().flatten();
     let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
@@ -87,7 +87,7 @@ fn read(path: &Path) -> FileReport {
         Ok((Ok(reading), _)) => (report.bundle, report.warnings) = (reading.bundle, reading.warnings),
         Ok((Err(error), content)) => {
             report.error = Some(error.to_string());
-            // What a refused file distrusts still stays out of the others' bundle.
+            // Even a refused file can distrust a certificate, which then stays out of the combined bundle.
             report.bundle = certs::read_store(&content).0;
         }
         Err(error) if error.kind() == io::ErrorKind::IsADirectory => report.error = Some("holds no files".into()),
@@ -139,17 +139,18 @@ fn table(reports: &[FileReport]) -> String {
     rows.iter().map(line).collect()
 }
 
-/// Errors always go to standard error, and so do the warnings that the output has no place for.
+/// Prints the file's error to standard error, and also any warnings that this output format does not show.
 fn complain(report: &FileReport, output: ReportFormat) {
     let file = printable(&report.file);
     if !matches!(output, ReportFormat::Json) {
         report.warnings.iter().for_each(|warning| eprintln!("warning: {file} {warning}"));
     }
-    for certificate in report.certificates.iter().filter(|_| matches!(output, ReportFormat::Pem)) {
-        certificate
-            .warnings
-            .iter()
-            .for_each(|warning| eprintln!("warning: {file}: {}: {warning}", certificate.subject));
+    if matches!(output, ReportFormat::Pem) {
+        for CertificateReport { subject, warnings, .. } in &report.certificates {
+            for warning in warnings {
+                eprintln!("warning: {file}: {subject}: {warning}");
+            }
+        }
     }
     if let Some(error) = &report.error {
         eprintln!("error: {file} {error}");

@@ -16,7 +16,7 @@ use crate::serving::keeper::dns_name;
 use crate::serving::{Mode, ServingSettings};
 
 const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
-/// More would only cost memory on a large node.
+/// More threads would only cost memory on a node with many cores.
 const MAX_THREADS: usize = 4;
 
 #[derive(clap::Args)]
@@ -38,7 +38,8 @@ pub struct Args {
     /// How long each of the server's own CAs is valid. It is replaced with a third of that left
     #[arg(long, env = "ROOTGRAFT_CA_VALIDITY", value_name = "TIME", default_value = "730d", value_parser = validity)]
     ca_validity: Duration,
-    /// How long each serving certificate is valid, and a former CA stays trusted. It is renewed with a third of that left
+    /// How long each serving certificate is valid, and a former CA stays trusted. It is renewed with a third of that
+    /// left
     #[arg(long, env = "ROOTGRAFT_CERT_VALIDITY", value_name = "TIME", default_value = "180d", value_parser = validity)]
     cert_validity: Duration,
     /// How long every caBundle must have held a new CA before its certificates are served

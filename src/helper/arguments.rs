@@ -27,13 +27,13 @@ pub enum Invocation {
 #[derive(Default)]
 pub struct Merge {
     pub drop_image_certificates: bool,
-    /// `None`: only if the image has no roots.
+    /// Whether to add the public roots. `None` adds them only if the image has no roots.
     pub public_roots: Option<bool>,
     pub keep_truststore: bool,
     pub java_options: Vec<String>,
 }
 
-/// The root folder comes apart from the command, because a bad command is reported in a file under it.
+/// Returns the root folder even if the command is bad, because the error is written to a file under that folder.
 pub fn parse(arguments: impl Iterator<Item = OsString>) -> (PathBuf, Result<Invocation, Error>) {
     let (roots, rest): (Vec<_>, Vec<_>) =
         arguments.map(|argument| argument.to_string_lossy().into_owned()).partition(|text| text.starts_with(ROOT));

@@ -1,6 +1,6 @@
-//! Carries over what the image keeps in the folders that the store is going to cover.
+//! Copies into the store what the image keeps in the folders that the store will be mounted over ("covered" folders).
 //!
-//! One store covers them all, so their contents are laid over one another, each under its own names. A link from
+//! The same store is mounted over all of them, so their contents are merged, and every file keeps its name. A link from
 //! anywhere into a covered folder therefore still finds what it found before.
 
 use std::fs::{self, Metadata};
@@ -16,7 +16,7 @@ const MAX_DEPTH: usize = 16;
 
 pub struct Carried {
     pub tree: Tree,
-    /// Where the mounts land, since a mount on a link lands on its target.
+    /// The covered folders with links resolved, because a mount on a link covers the target of the link.
     pub covered: Vec<PathBuf>,
 }
 
@@ -42,16 +42,18 @@ fn carry_folder(image: &Image, folder: &Path, into: &Path, tree: &mut Tree) {
     }
 }
 
+/// Adds the image's file, folder or link at `origin` to the tree at `path`.
 fn carry_entry(image: &Image, origin: &Path, path: PathBuf, tree: &mut Tree) -> io::Result<()> {
     let earlier = tree.get(&path);
     let origin = match fs::read_link(image.locate(origin)) {
-        // We add to these, so they have to be real folders.
+        // We add files to these folders, so a link is replaced by a copy of the folder that it leads to.
         Ok(_) if OWN_FOLDERS.iter().any(|own| path == Path::new(own)) => match image.canonical(origin) {
             Ok(target) if tree.origin(&path) != Some(&target) => target,
             _ => return Ok(()),
         },
         Ok(target) => {
-            // Of two entries with one name, a link most likely leads to the other, and would now lead to itself.
+            // If another covered folder has this name too, the link most likely leads there. In the merged store it
+            // would lead to itself, so it is left out.
             if earlier.is_none() {
                 tree.carry(path.clone(), Content::Link(relocate(origin, &path, target)), origin.into());
             }

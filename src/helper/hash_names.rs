@@ -8,10 +8,12 @@ use super::tree::{Content, Tree};
 use crate::certs::{self, Certificate, CertificateSet};
 use crate::contract::digest;
 
-/// The folders of the store that some family gives to OpenSSL. Any other folder with such names is the app's own.
+/// The folders of the store that some Linux distribution gives to OpenSSL.
+/// Any other folder with such names is the app's own.
 pub const FOLDERS: [&str; 4] = ["", "pem", "pem/directory-hash", "openssl"];
 
-/// What each of the image's hash names leads to. Keeping those spares writing a file for each root.
+/// The certificates behind each of the image's hash names, or `None` for a broken link. Reusing these names saves
+/// writing a new file for each root.
 pub struct HashNames(BTreeMap<PathBuf, Option<CertificateSet>>);
 
 impl HashNames {
@@ -32,7 +34,7 @@ impl HashNames {
         self.0.keys().any(|path| path.parent() == Some(Path::new(folder)))
     }
 
-    /// Takes out all of the image's names, or else only those that lead nowhere and so would hide the next.
+    /// Removes the image's broken links, because OpenSSL would stop counting at them. With `all`, removes every name.
     pub fn prune(&mut self, tree: &mut Tree, all: bool) {
         self.0.extract_if(.., |_, bundle| all || bundle.is_none()).for_each(|(path, _)| tree.remove(&path));
     }

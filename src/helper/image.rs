@@ -12,7 +12,7 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::certs::{self, CertificateSet, MAX_BYTES};
 
-/// As in Linux.
+/// How many links one path may pass through. Linux has the same limit.
 const MAX_LINKS: usize = 40;
 
 pub struct Image {
@@ -57,7 +57,7 @@ impl Image {
         self.warnings.take()
     }
 
-    /// Where the helper finds a path, if no link on the way to it is absolute.
+    /// Puts the image's root folder in front of a path. It resolves no links, so an absolute one would leave the image.
     pub fn locate(&self, path: impl AsRef<Path>) -> PathBuf {
         let path = path.as_ref();
         self.root.join(path.strip_prefix("/").unwrap_or(path))
@@ -95,7 +95,7 @@ impl Image {
         self.root == Path::new("/")
     }
 
-    /// A path that the kernel resolves to the same file as the image's programs would reach.
+    /// Like `locate`, but resolves links within the image, so it finds the file that the image's programs would.
     fn reach(&self, path: &Path) -> io::Result<PathBuf> {
         if self.is_own_root() { Ok(path.into()) } else { Ok(self.locate(self.canonical(path)?)) }
     }
@@ -147,13 +147,13 @@ impl Image {
         Ok(content)
     }
 
-    /// A file that the image need not have. Any other trouble with it is a warning.
+    /// Reads a file that may be missing. Any other error causes a warning.
     pub fn read_optional(&self, path: &Path) -> Option<Vec<u8>> {
         let missing = |error: &io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
         self.read(path).map_err(|error| self.warn_of(path, Some(error).filter(|error| !missing(error)))).ok()
     }
 
-    /// Whatever can be read of a store that the image need not have.
+    /// Reads the certificates in a file that may be missing. Damage causes a warning.
     pub fn read_store(&self, path: &Path) -> CertificateSet {
         let (bundle, damage) = certs::read_store(&self.read_optional(path).unwrap_or_default());
         self.warn_of(path, damage);

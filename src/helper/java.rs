@@ -33,7 +33,7 @@ const USUAL_HOMES: [&str; 14] = [
 
 pub struct Truststore {
     pub content: Vec<u8>,
-    /// The files that were the image's truststores.
+    /// The image's own truststores, which this one replaces.
     pub replaced: Vec<PathBuf>,
 }
 

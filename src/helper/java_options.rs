@@ -1,4 +1,6 @@
-//! Writes the argument file that our `JDK_JAVA_OPTIONS` names, and in it keeps the image's own value, which ours masks.
+//! Writes the Java argument file that our `JDK_JAVA_OPTIONS` points to.
+//!
+//! Our variable overrides ("masks") any that the image sets, so the image's options are copied into that file.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -77,20 +79,24 @@ impl JavaOptions {
         self.certain.push(option);
     }
 
-    /// Whether pointing Java at our truststore would override the user's, or would hand it a type it does not expect.
+    /// Whether the user's options name a truststore of their own, or a type of truststore that ours is not.
     pub fn chooses_truststore(&self) -> bool {
         let reads_jks = |kind: &[u8]| kind.eq_ignore_ascii_case(b"jks") || kind.eq_ignore_ascii_case(b"pkcs12");
         self.is_set(TRUSTSTORE_PATH) || self.value(TRUSTSTORE_TYPE).is_some_and(|kind| !reads_jks(kind))
     }
 
-    /// Java checks a truststore against the password that it was given, if any, and refuses it on a mismatch.
+    /// The password for our truststore. If the user's options give Java one for its default truststore, ours must have
+    /// the same, or Java refuses it.
     pub fn password(&self) -> String {
-        let given = self.value(TRUSTSTORE_PASSWORD).filter(|given| !given.is_empty() && !self.is_set(TRUSTSTORE_PATH));
-        let is_for_another = self.likely.iter().any(|option| option.starts_with(TRUSTSTORE_PATH.as_bytes()));
-        given.filter(|_| !is_for_another).map_or(DEFAULT_PASSWORD.into(), |given| String::from_utf8_lossy(given).into())
+        let names_truststore = |option: &JvmOption| option.starts_with(TRUSTSTORE_PATH.as_bytes());
+        let is_for_another = self.certain.iter().chain(&self.likely).any(names_truststore);
+        match self.value(TRUSTSTORE_PASSWORD) {
+            Some(given) if !given.is_empty() && !is_for_another => String::from_utf8_lossy(given).into(),
+            _ => DEFAULT_PASSWORD.into(),
+        }
     }
 
-    /// The image's options, then those of ours that set no property that the user has set.
+    /// The image's options, followed by ours. One of ours is left out if the user has set the same property.
     pub fn argument_file(&self, keep_truststore: bool, added: &[String]) -> Vec<u8> {
         let truststore =
             (!keep_truststore && !self.chooses_truststore()).then(|| format!("{TRUSTSTORE_PATH}{TRUSTSTORE}"));

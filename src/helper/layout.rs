@@ -1,4 +1,5 @@
-//! Lays our files over what was carried from the image, under the names of every family at once.
+//! Adds our files to those carried over from the image. Each gets the names that Debian, Red Hat and SUSE use for it,
+//! so one store serves any image.
 
 use std::path::{Path, PathBuf};
 
@@ -22,8 +23,8 @@ const SUSE_NAME: &str = "ca-bundle.pem";
 const SUSE_JAVA_NAME: &str = "java-cacerts";
 const MARKED_NAME: &str = "openssl/ca-bundle.trust.crt";
 const DIRECTORY_HASH: &str = "pem/directory-hash";
-/// Debian's update tool appends to this file and then renames it over its bundle. As a link to ours, it lets the roots
-/// that an entrypoint adds reach the clients that follow our variables.
+/// Debian's update tool appends to this file and then renames it over its bundle. We make it a link to our bundle, so
+/// that roots which an entrypoint adds also reach the clients that use our variables.
 const DEBIAN_NEXT_NAME: &str = "ca-certificates.crt.new";
 
 pub fn store(
@@ -36,7 +37,7 @@ pub fn store(
     argument_file: Vec<u8>,
 ) -> Tree {
     let Carried { tree, covered } = carried;
-    // The real file is the one that the image's update tool rewrites, so that every other name follows it.
+    // The bundle is stored under the name that the image's update tool rewrites. Its other names are links to that.
     let families = [(RED_HAT_BUNDLE, RED_HAT_NAME), (SUSE_BUNDLE, SUSE_NAME)];
     let bundle = families.into_iter().find(|(path, _)| image.is_file(path)).map_or(BUNDLE, |(_, name)| name);
     let mut store = StoreTree { image, tree, covered, bundle };
@@ -82,7 +83,8 @@ impl StoreTree<'_> {
         }
     }
 
-    /// Go and GnuTLS trust any file in these folders. One that holds a server's certificate is the app's, and stays.
+    /// Removes the image's CA files, because Go and GnuTLS trust any file in these folders. A file that holds a key or
+    /// a server's certificate belongs to the app, and stays. A file of several roots becomes a link to our bundle.
     fn drop_files_of_roots(&mut self) {
         let carried = hash_names::FOLDERS.iter().flat_map(|folder| self.tree.carried_into(Path::new(folder)));
         let count_roots = |origin| {
@@ -123,7 +125,8 @@ impl StoreTree<'_> {
         self.tree.put(self.bundle, Content::Bytes(roots.bundle.to_pem().into()));
     }
 
-    /// The image's own file also holds roots for mail and code signing, and marks of distrust, so it is only added to.
+    /// Appends our roots to Red Hat's bundle with trust marks. That file is not replaced, because it also holds roots
+    /// for mail and code signing, and marks of distrust.
     fn put_marked_bundle(&mut self, roots: &Roots, options: &Merge) {
         let origin = self.tree.origin(MARKED_NAME).filter(|_| !options.drop_image_certificates);
         let content = origin.and_then(|origin| self.image.read_optional(origin)).unwrap_or_default();

@@ -1,7 +1,7 @@
 //! `rootgraft-init`, which runs in pods. It sees the app's image, and builds the store that the app then mounts.
 //!
 //! A merge reads (`carry`, `roots`, `java`), decides on a tree of files (`layout`), and only then writes (`write`).
-//! Whatever is wrong with the image costs a warning. Only a fault in our own volumes fails the pod.
+//! A problem in the image only causes a warning. The pod fails only if our own volumes cannot be read or written.
 
 mod arguments;
 mod carry;
@@ -60,7 +60,7 @@ pub fn run_init() -> ExitCode {
 fn install(image: &Image) -> Result<(), Error> {
     let own = env::current_exe().map_err(cannot("find", Path::new("/proc/self/exe")))?;
     let copy = image.locate(contract::HELPER);
-    // The copy of an earlier run is read-only.
+    // An earlier run may have left a copy, which is read-only and so cannot be overwritten.
     let _ = fs::remove_file(&copy);
     fs::copy(own, &copy)
         .and_then(|_| fs::set_permissions(&copy, Permissions::from_mode(0o555)))

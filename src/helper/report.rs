@@ -1,4 +1,4 @@
-//! Tells the outcome twice: in full in the container's log, and in short in its termination message.
+//! Reports the outcome: in full in the container's log, and briefly in its termination message.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -10,7 +10,7 @@ use crate::certs::printable;
 use crate::contract::Report;
 
 const TERMINATION_LOG: &str = "/dev/termination-log";
-/// The kubelet shares 12 KiB among a pod's containers, and JSON that it cuts is of no use.
+/// The kubelet allows 12 KiB for the messages of all of a pod's containers. It cuts longer ones, which breaks the JSON.
 const MESSAGE_BYTES: usize = 768;
 
 pub fn print(text: &str) {
@@ -52,7 +52,7 @@ fn shorten(mut report: Report) -> String {
     fitting
 }
 
-/// The kubelet makes the file. Outside a pod there is none, and the log has said it all.
+/// Writes the termination message, if the kubelet has made the file for it. Outside a pod the log is enough.
 fn leave_message(image: &Image, message: &str) {
     let file = File::options().write(true).truncate(true).open(image.locate(TERMINATION_LOG));
     let _ = file.and_then(|mut file| file.write_all(message.as_bytes()));

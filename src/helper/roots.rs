@@ -22,9 +22,10 @@ const SYSTEM_BUNDLES: [&str; 10] = [
     "/usr/lib/ssl/cert.pem",
     "/usr/local/ssl/cert.pem",
 ];
-/// Nix's only bundle. Beside another, a file of this name is more likely the chain of the app's own certificate.
+/// Nix's bundle. It counts only if the image has no other: a file of this name is otherwise more likely to be the chain
+/// of the app's own certificate.
 const NIX_BUNDLE: &str = "/etc/ssl/certs/ca-bundle.crt";
-/// These replace the system's store, where the other variables serve one client.
+/// These variables replace the system's store for all clients. Each of the others serves only one client.
 const SYSTEM_VARIABLES: [&str; 2] = ["SSL_CERT_FILE", "NIX_SSL_CERT_FILE"];
 
 /// Holds every certificate that Red Hat's store knows of, each with marks of trust or distrust.
@@ -32,16 +33,18 @@ const MARKED_BUNDLE: &str = "/etc/pki/ca-trust/extracted/openssl/ca-bundle.trust
 const BLOCKLISTS: [&str; 2] = ["/etc/pki/ca-trust/source/bl*/*", "/etc/pki/trust/bl*/*"];
 
 const PYTHON_BUNDLES: [&str; 2] = ["certifi/cacert.pem", "grpc/_cython/_credentials/roots.pem"];
-/// Stands above each root that certifi is shipped with. In a file without it, every root counts as appended.
+/// certifi writes this above each root that it ships, so whatever follows the last such root was added by the image.
+/// In a file without this mark, every root counts as added.
 const PYTHON_SHIPPED_MARK: &str = "# SHA256 Fingerprint:";
 
 pub struct Roots {
     pub bundle: CertificateSet,
-    /// The part of `bundle` that the image's update tool would not find by itself, less the public roots.
+    /// The roots that the image's update tool must be told about, or it would drop them when it rebuilds the store.
+    /// The built-in public roots are not among them.
     pub anchors: CertificateSet,
     /// Whether the built-in public roots were added.
     pub public: bool,
-    /// The files that were the image's system bundle.
+    /// The image's own system bundles, which ours replaces.
     pub replaced: Vec<PathBuf>,
 }
 
@@ -95,7 +98,7 @@ fn loose_files(image: &Image) -> CertificateSet {
     found.iter().flat_map(CertificateSet::iter).filter(|certificate| certificate.is_ca()).cloned().collect()
 }
 
-/// Our variables mask the image's, so what those named has to be in our bundle.
+/// The roots in the files that the image's variables point to. Our variables override those, so our bundle needs them.
 fn named_files(image: &Image, variables: &[&str], already_read: &[PathBuf]) -> CertificateSet {
     let mut roots = CertificateSet::default();
     let mut paths = Vec::new();
@@ -111,8 +114,9 @@ fn named_files(image: &Image, variables: &[&str], already_read: &[PathBuf]) -> C
     roots
 }
 
-/// Our variables also mask the bundles that Python packages bring, and images append their own roots to those.
-/// The shipped roots go stale, so they count only where the system's store cannot stand in for them.
+/// The roots that the image appended to the bundles of Python packages, which our variables override too.
+///
+/// The roots that a package ships go out of date, so they are taken only if the system's store has no public root.
 fn python_roots(image: &Image, system: &CertificateSet) -> CertificateSet {
     let on_path = image.folders_in("PATH").filter_map(|folder| Some(folder.parent()?.to_owned()));
     let prefixes = image.distinct(on_path.chain(image.folders_in("VIRTUAL_ENV")).chain(["/usr/local".into()]));

@@ -12,16 +12,17 @@ pub struct Access {
     pub group: u32,
 }
 
+/// The folders of the store that we put files in.
 pub const OWN_FOLDERS: [&str; 3] = ["java", "pem", "openssl"];
 
 pub enum Content {
-    /// One of ours, if it has no `Access`.
+    /// A folder that we make has no `Access`. One from the image keeps the original's.
     Folder(Option<Access>),
     /// A copy of the node's origin.
     Copy(Access),
     Bytes(Vec<u8>),
     Link(PathBuf),
-    /// A hard link to another path in the store, which costs a fraction of a new inode.
+    /// A hard link to another path in the store. It is much quicker to make than a new file or symbolic link.
     SameAs(PathBuf),
 }
 
@@ -31,7 +32,7 @@ pub struct Node {
     pub origin: Option<PathBuf>,
 }
 
-/// Parents come before their children.
+/// Sorted by path, so a folder comes before its contents.
 #[derive(Default)]
 pub struct Tree(BTreeMap<PathBuf, Node>);
 
@@ -88,7 +89,8 @@ impl Tree {
         }
     }
 
-    /// Like `link`, but cheaper where the target, at the top of the store, leads on to an absolute link.
+    /// Like `link`, for a target at the top of the store. If the target links to an absolute link, as Debian's hash
+    /// names do, this makes a hard link to that one instead, which is quicker.
     pub fn shortcut(&mut self, path: PathBuf, target: &Path) {
         let leads_to = |path: &Path| match self.get(path) {
             Some(Node { content: Content::Link(next), .. }) => Some(next),

@@ -22,7 +22,7 @@ pub fn store(image: &Image, tree: &Tree) -> Result<(), Error> {
             (Err(cause), None) => return Err(cannot("write", &Path::new(STORE_DIR).join(path))(cause)),
         }
     }
-    // Last, and children first, since the image's permissions may not let us write.
+    // Permissions are set last, and for contents before their folder, because they may stop us from writing.
     for (path, node) in tree.iter().rev() {
         if let (Content::Folder(Some(access)) | Content::Copy(access), Some(origin)) = (&node.content, &node.origin) {
             let path = store.join(path);
@@ -34,8 +34,8 @@ pub fn store(image: &Image, tree: &Tree) -> Result<(), Error> {
     Ok(())
 }
 
-/// The volume outlives a restart of the pod's sandbox. What the runtime made there for the app's own mounts may
-/// belong to root, and can stay.
+/// Removes what an earlier run left, since the volume outlives a restart of the pod's sandbox. Errors are ignored: the
+/// mount points that the runtime made for the app may belong to root, and do no harm.
 fn empty(folder: &Path) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let (kind, path) = entry.and_then(|entry| Ok((entry.file_type()?, entry.path())))?;
@@ -73,8 +73,8 @@ fn create(image: &Image, store: &Path, name: &Path, node: &Node) -> io::Result<(
     }
 }
 
-/// Gives a copy the owners and the mode of its original, as far as the helper may. A group that it cannot keep
-/// gets no more than everyone has.
+/// Gives a copy the owners and the mode of its original, as far as the helper may. If the group cannot be kept,
+/// the copy's group gets no more rights than everyone else has.
 fn restrict(path: &Path, original: Access) -> io::Result<()> {
     let has_group = path.metadata()?.gid() == original.group || chown(path, None, Some(original.group)).is_ok();
     let everyone_as_group = (original.mode & 0o007) << 3;

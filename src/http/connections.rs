@@ -38,7 +38,7 @@ impl Phase {
             Self::Unused => (30, None),
             Self::Headers => (10, Some("header_time")),
             Self::Handling => (60, Some("handler_time")),
-            // The API server gives up an idle connection after 90 s. If we went first, a call could meet the close.
+            // The API server closes an idle connection after 90 s. If we closed it first, a call could fail on it.
             Self::Idle => (120, None),
             Self::Stalled => (60, Some("reply_time")),
             Self::Closing => (10, None),
@@ -77,12 +77,13 @@ impl Connections {
         Self { capacity, next_id: 0, open: HashMap::new() }
     }
 
-    /// When full, closes one to make room and returns true. Refusing newcomers would let slow senders lock everyone out.
+    /// If the table is full, closes one connection and returns true. Refusing new connections instead would let slow
+    /// senders lock everyone out.
     pub fn make_room(&mut self) -> bool {
         if self.open.len() < self.capacity {
             return false;
         }
-        // Idle connections are the API server's pool, so they go only when they are what fills the table.
+        // Idle connections are the API server's pool, so one is closed only if they fill more than half the table.
         let phases = || self.open.iter().map(|(id, connection)| (*id, *connection.phase.lock()));
         let crowd_is_idle = phases().filter(|(_, (phase, _))| *phase == Phase::Idle).count() > self.capacity / 2;
         let crowd = phases().filter(|(_, (phase, _))| (*phase == Phase::Idle) == crowd_is_idle);
@@ -104,7 +105,7 @@ impl Connections {
         self.open.remove(&id);
     }
 
-    /// Closes those that have overstayed.
+    /// Closes the connections that have been in one phase for too long.
     pub fn sweep(&mut self, now: Instant, refused: impl Fn(&'static str)) {
         self.open.retain(|_, connection| {
             let (phase, since) = *connection.phase.lock();

@@ -16,7 +16,8 @@ use super::nesting;
 
 const MIB: usize = 1 << 20;
 const MAX_NESTING: u64 = 100;
-/// A body this small needs no share of a budget, so nothing can crowd it out. The connection limit bounds their sum.
+/// A body up to this size needs no share of a memory budget, so large requests cannot hold it up. The limit on
+/// connections bounds the memory that all such bodies take.
 const SMALL: usize = 64 * 1024;
 const MEDIUM: usize = MIB;
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(4);
@@ -118,9 +119,13 @@ impl BodyLimits {
         let declared = body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
         let mut buffer = Vec::new();
         let mut pending = Bytes::new();
-        // A body of unknown length moves up through the sizes as it outgrows them.
-        for size in declared.map_or([SMALL, MEDIUM, self.max].map(Some), |length| [Some(length), None, None]) {
-            let Some(size) = size.filter(|size| *size <= self.max) else { break };
+        // A body of unknown length gets a small buffer first, and the next size each time that it outgrows one.
+        let growing = [SMALL, MEDIUM, self.max];
+        let sizes = if declared.is_some() { declared.as_slice() } else { &growing };
+        for &size in sizes {
+            if size > self.max {
+                break;
+            }
             let budget = if size <= MEDIUM { &MEDIUM_BODIES } else { &self.large_bodies };
             let share = if size <= SMALL { None } else { Some(budget.reserve(size).await?) };
             buffer.reserve_exact(size - buffer.len());
@@ -161,6 +166,7 @@ async fn fill(
     Ok(false)
 }
 
+/// A body, with the share of a budget that is given back when the body is dropped.
 struct Held {
     buffer: Vec<u8>,
     _share: Option<SemaphorePermit<'static>>,
@@ -172,6 +178,7 @@ impl AsRef<[u8]> for Held {
     }
 }
 
+/// The memory that the bodies of one size class may take together.
 struct Budget {
     bytes: Semaphore,
     waiting: AtomicUsize,

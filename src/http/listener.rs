@@ -36,9 +36,9 @@ pub struct Listener {
     pub tls: Option<TlsAcceptor>,
     pub max_connections: usize,
     pub metrics: Arc<Metrics>,
-    /// From then on each reply closes its connection, which moves clients to other replicas with no call in between.
+    /// Once cancelled, each reply closes its connection. That moves clients to other replicas without a failed call.
     pub leaving: CancellationToken,
-    /// From then on nothing is accepted, and `serve` returns once the requests in flight are answered.
+    /// Once cancelled, no connection is accepted, and `serve` returns when the requests in flight are answered.
     pub closing: CancellationToken,
 }
 

@@ -40,7 +40,8 @@ impl Scan {
         self.depth
     }
 
-    /// Takes eight bytes in one go, or returns false if their order matters: with escapes, or near either bound.
+    /// Scans eight bytes at once. Returns false, having done nothing, if they must be scanned one by one: when they
+    /// hold an escape, or could take the depth past the limit or below zero.
     fn word(&mut self, word: u64, limit: u64) -> bool {
         if self.escaped || marks(word, b'\\') != 0 {
             return false;

@@ -88,8 +88,10 @@ fn connect_to_self_signed(
     Ok(Client::new(service, config.default_namespace.clone()))
 }
 
-/// `openssl req -x509` marks its certificates as CAs. Go accepts one as a server's if it is itself among the roots, and
-/// webpki never does. The name, the dates and the server's possession of the key are checked either way.
+/// Accepts a server whose certificate is itself one of the roots, as kubectl does.
+///
+/// `openssl req -x509` marks its certificates as CAs, and the usual verifier never accepts a CA as a server. The name,
+/// the dates and the server's possession of the key are still checked.
 #[derive(Debug)]
 struct RootsMayServe {
     roots: Vec<CertificateDer<'static>>,

@@ -19,7 +19,7 @@ use crate::metrics::Metrics;
 const NAME: &str = "rootgraft";
 /// Others take over when the Lease has not changed for this long by their own clocks, so skew does not matter.
 const DURATION_SECONDS: u16 = 15;
-/// The holder stops well before that when it cannot renew.
+/// A holder that cannot renew for this long stops its controllers, well before another replica takes over.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 /// The pause between tries. It does not grow after failures, or the holder would miss its deadline.
 const PERIOD: Duration = Duration::from_secs(2);
@@ -75,6 +75,7 @@ impl Election {
         let _ = timeout(PERIOD * 2, clear).await;
     }
 
+    /// Keeps renewing the Lease. Returns when it is lost, or could not be renewed in time.
     async fn hold(&mut self, mut renewed: Instant) {
         loop {
             let began = Instant::now() + PERIOD;
@@ -106,7 +107,7 @@ impl Election {
 
     async fn try_claim(&mut self) -> Result<bool> {
         let found = bounded(self.api.get_opt(NAME)).await?;
-        // A deleted Lease changes nothing: its holder does not know yet, and will make it again.
+        // If the Lease was deleted, `seen` stays as it was: the holder still leads, and will create the Lease again.
         if let Some(spec) = found.as_ref().and_then(|lease| lease.spec.as_ref()).filter(|spec| **spec != self.seen.0) {
             self.seen = (spec.clone(), Instant::now());
         }

@@ -1,4 +1,5 @@
-//! Writes to a namespace's labels. Only what a request changes is judged, so an old violation blocks nothing.
+//! Admission of changes to a namespace's labels. Only what a request changes is judged, so a violation that was there
+//! before does not block other edits.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -25,7 +26,8 @@ pub struct NamespaceMetadata {
 }
 
 impl NamespaceMetadata {
-    /// A name is generated only after mutation. Until then its five random characters match wildcards alone.
+    /// With `generateName`, the API server picks the name only after mutation. Until then `?????` stands for its five
+    /// random characters, which only a wildcard can match.
     pub fn name(&self) -> String {
         if self.name.is_empty() { format!("{}?????", self.generate_name) } else { self.name.clone() }
     }
@@ -56,12 +58,14 @@ impl<'a> LabelWrite<'a> {
         Verdict { answer: Answer::Allow(patch), warnings }
     }
 
+    /// The next required label that is missing: its key, its value, and a warning if the request removed it.
     fn next_addition(&self, labels: &Labels) -> Option<(&'a str, &'a str, Option<String>)> {
         let rules = Rules::of(self.applying(labels).filter(|policy| policy.enforces()));
         rules.required.iter().filter(|(key, _)| !labels.contains_key(**key)).find_map(|(&key, rule)| {
             let mut policies = rule.demands.iter().map(|demand| demand.policy);
             let Some(old) = self.before.and_then(|before| before.get(key)) else {
-                // Namespaces that a policy matched already are left to its `existing`.
+                // The label was never there. It is added only for a policy that did not match before this request.
+                // For one that did, `spec.existing` decides, and the controller acts on it.
                 return policies.any(|policy| !self.matched_before(policy)).then_some((key, rule.value, None));
             };
             let policy = policies.find(|policy| !policy.exempts(self.user))?;
@@ -75,24 +79,25 @@ impl<'a> LabelWrite<'a> {
         let after = &self.after.cloned().unwrap_or_default();
         let enforced = self.objections(&Rules::of(self.applying(after).filter(|policy| policy.enforces())), after);
         let audited = self.applying(after).filter(|policy| !policy.enforces());
-        let warnings = audited.flat_map(|policy| {
-            // Enforce would have added these, so they are no objection. An audit still shows them.
-            let missing = policy
-                .spec
-                .labels
-                .iter()
-                .filter(|label| !self.matched_before(policy) && !after.contains_key(&label.key));
-            let missing = missing.map(|label| {
-                format!(
-                    "NamespaceLabelPolicy {}: label {} is missing and would be set to {:?}",
-                    policy.name, label.key, label.value
-                )
-            });
-            missing.chain(self.objections(&Rules::of([policy]), after))
-        });
+        let warnings = audited.flat_map(|policy| self.audit(policy, after));
         Verdict::deny_any(&enforced, warnings.map(|warning| format!("audit: {warning}")).collect())
     }
 
+    /// What a policy in Audit mode would have added or refused, had it been enforced.
+    fn audit(&self, policy: &LabelPolicy, after: &Labels) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if !self.matched_before(policy) {
+            for label in policy.spec.labels.iter().filter(|label| !after.contains_key(&label.key)) {
+                let (name, key, value) = (&policy.name, &label.key, &label.value);
+                warnings
+                    .push(format!("NamespaceLabelPolicy {name}: label {key} is missing and would be set to {value:?}"));
+            }
+        }
+        warnings.extend(self.objections(&Rules::of([policy]), after));
+        warnings
+    }
+
+    /// The reasons why these rules refuse the request.
     fn objections(&self, rules: &Rules, after: &Labels) -> Vec<String> {
         let mut objections = Vec::new();
         let mut object = |policy: &LabelPolicy, cause: String| {
@@ -116,30 +121,19 @@ impl<'a> LabelWrite<'a> {
                 object(policy, format!("label {key} is forbidden: expected it to stay {expected}, found {found}"));
             }
         }
-        // Otherwise one write could leave the policy, and the next do what it forbids.
+        // Leaving a policy is refused too. Otherwise one write could leave it, and the next do what it forbids.
         for policy in rules.policies.iter().filter(|policy| !policy.matches(self.name, after)) {
-            let selector = policy.spec.scope.iter().map(|scope| &scope.selector);
-            let selected: Vec<_> = selector
-                .flat_map(|selector| {
-                    selector
-                        .match_labels
-                        .keys()
-                        .chain(selector.match_expressions.iter().map(|requirement| &requirement.key))
-                })
-                .collect();
-            let keys: Vec<_> =
-                changed.iter().copied().filter(|key| selected.iter().any(|selected| selected == key)).collect();
+            let keys: Vec<_> = changed.iter().copied().filter(|key| selects_by(policy, key)).collect();
+            let keys = keys.join(", ");
             object(
                 policy,
-                format!(
-                    "changing label {} would take the namespace out of the policy; only exempt users may",
-                    keys.join(", ")
-                ),
+                format!("changing label {keys} would take the namespace out of the policy; only exempt users may"),
             );
         }
         objections
     }
 
+    /// The policies that match the namespace before the request, or after it.
     fn applying(&self, after: &Labels) -> impl Iterator<Item = &'a LabelPolicy> {
         self.policies
             .iter()
@@ -150,6 +144,13 @@ impl<'a> LabelWrite<'a> {
     fn matched_before(&self, policy: &LabelPolicy) -> bool {
         self.before.is_some_and(|before| policy.matches(self.name, before))
     }
+}
+
+/// Whether the policy's selector looks at this label.
+fn selects_by(policy: &LabelPolicy, key: &str) -> bool {
+    policy.spec.scope.iter().map(|scope| &scope.selector).any(|selector| {
+        selector.match_labels.contains_key(key) || selector.match_expressions.iter().any(|term| term.key == key)
+    })
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! How an existing namespace stands with the policies, and what would bring it into line.
+//! Checks an existing namespace against the policies, and works out which labels to write.
 
 use std::sync::Arc;
 
@@ -42,6 +42,7 @@ impl<'a> Audit<'a> {
                     Existing::Report => false,
                 };
                 let mut complaint = demand.complaint(found);
+                // There is no such rule if the policy only audits, or lost a conflict over this label.
                 let rule = rules.required.get(label.key.as_str());
                 match rule.filter(|rule| rule.demands.iter().any(|kept| kept.policy.name == policy.name)) {
                     Some(rule) if may_write => {

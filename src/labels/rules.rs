@@ -35,6 +35,7 @@ impl<'a> Demand<'a> {
     }
 }
 
+/// All the demands on one label that can be met together.
 pub struct Rule<'a> {
     /// What a missing label gets: the first value that all demands accept.
     pub value: &'a str,
@@ -79,7 +80,7 @@ impl<'a> Rules<'a> {
         rules
     }
 
-    /// Fails with the earlier policy that stands in the way.
+    /// Adds a demand. If it conflicts with an earlier policy, returns that policy as the error.
     fn add(&mut self, demand: Demand<'a>) -> Result<(), &'a LabelPolicy> {
         if let Some(winner) = self.forbidding(&demand.label.key).next() {
             return Err(winner);
@@ -94,7 +95,7 @@ impl<'a> Rules<'a> {
         Ok(())
     }
 
-    /// The policies that forbid touching this label.
+    /// The policies that forbid touching this label. There are none if an earlier policy requires the label.
     pub fn forbidding(&self, key: &str) -> impl Iterator<Item = &'a LabelPolicy> {
         self.policies.iter().copied().filter(move |policy| !self.required.contains_key(key) && policy.forbids(key))
     }

@@ -1,7 +1,7 @@
 //! The CAs of a caBundle or of `ca.crt`.
 //!
-//! A CA that signs nothing new is *retiring*: it stays until no leaf of it can still be served. That time stands in a
-//! line of text above its PEM block, which TLS clients skip, so it travels with the bundle and any replica can act on it.
+//! A CA that signs nothing new is *retiring*: it stays until no certificate that it signed can still be served. That
+//! time is written in a line above its PEM block. TLS clients skip the line, and any replica can read it.
 
 use std::cmp::Reverse;
 use std::fmt::Write;
@@ -53,7 +53,7 @@ impl Authorities {
         self.all().any(|known| known == ca)
     }
 
-    /// Whether the CA is sure to stay until then.
+    /// Whether the CA is active, or retires no earlier than `until`.
     pub(super) fn holds(&self, ca: &TlsCertificate, until: Timestamp) -> bool {
         self.active.contains(ca) || self.retiring.iter().any(|(known, end)| known == ca && *end >= until)
     }
@@ -63,7 +63,7 @@ impl Authorities {
         self.retiring.iter().skip(MAX_RETIRING / 2).any(|(known, _)| known == ca)
     }
 
-    /// Makes the CA stay at least until then, or until it expires.
+    /// Keeps the CA at least until `until`, or until it expires if that is sooner.
     pub(super) fn keep(&mut self, ca: &TlsCertificate, until: Timestamp) {
         let until = next_second(until).min(ca.not_after);
         if !self.holds(ca, until) {
@@ -96,6 +96,7 @@ impl Authorities {
     }
 }
 
+/// Rounds up to a whole second.
 fn next_second(time: Timestamp) -> Timestamp {
     let gap = (1_000_000_000 - time.subsec_nanosecond()) % 1_000_000_000;
     time.checked_add(Duration::from_nanos(gap.unsigned_abs().into())).unwrap_or(time)

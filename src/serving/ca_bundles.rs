@@ -1,4 +1,4 @@
-//! The caBundle fields that point at our Service: finding them, and repairing them without a fight.
+//! The caBundle fields that point at our Service: finding them, repairing them, and pacing the repairs.
 
 use std::time::{Duration, Instant};
 

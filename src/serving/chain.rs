@@ -52,7 +52,7 @@ pub fn trusted_until(
     path.check_time(now).map(|()| path.expiry)
 }
 
-/// What a verified chain rests on, and when all of it is valid.
+/// The CA that vouches for a chain, and the period in which that CA and the whole chain are valid.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TrustPath {
     pub(super) anchor: TlsCertificate,
@@ -61,7 +61,7 @@ pub struct TrustPath {
 }
 
 impl TrustPath {
-    /// Leaves the clock out, so that the result can be kept.
+    /// Verifies all but the dates, so that the result stays true as time passes. `check_time` checks those.
     fn find(chain: &[TlsCertificate], cas: &Authorities, dns_name: &str) -> Result<Self, ChainError> {
         let (leaf, rest) = chain.split_first().ok_or(ChainError::NoCertificate)?;
         let parsed = ParsedCertificate::try_from(&leaf.der).map_err(|_| ChainError::NoCertificate)?;
@@ -84,7 +84,7 @@ impl TrustPath {
             let (start, expiry) = (start.max(anchor.not_before), expiry.min(anchor.not_after));
             Some(Self { anchor: anchor.clone(), start, expiry })
         };
-        // The shortest chain that works: a leftover cross-signature at the end must not count as an expiry.
+        // Use the shortest part of the chain that works, so that the expiry of an unneeded cross-signature is ignored.
         let paths = cas.all().filter_map(|anchor| (0..=rest.len()).find_map(|length| verify(anchor, &rest[..length])));
         paths.min_by_key(|path| std::cmp::Reverse(path.expiry)).ok_or(ChainError::Untrusted)
     }

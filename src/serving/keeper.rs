@@ -1,4 +1,4 @@
-//! Carries out what `pki` decides about the serving Secret and the caBundles. It runs on every replica, with no lease.
+//! Reads and writes the serving Secret and the caBundles, as `Replica` decides. Every replica runs it, leader or not.
 //!
 //! Watches only say when to look. Each pass reads afresh, and each write is conditional on what was read.
 
@@ -26,14 +26,16 @@ use crate::metrics::Metrics;
 
 pub const SECRET: &str = "rootgraft-tls";
 
-/// How often the wall clock is compared with what was last read. No timer runs to an expiry, since clocks jump.
+/// How often to check whether something has become due. A timer set to an expiry would be wrong if the clock jumped.
 const TICK: Duration = Duration::from_millis(200);
-/// How long a watch that died without a word can hide a change.
+/// How often everything is read again, in case a watch has missed a change.
 const REREAD: Duration = Duration::from_secs(20);
 /// The same while a watch is known to be broken, or the last pass met a problem.
 const REREAD_IN_TROUBLE: Duration = Duration::from_secs(5);
+/// How soon a write that failed is tried again.
 const RETRY: Duration = Duration::from_secs(1);
-/// After a burst of this many passes that write, there is one for each `RETRY`. That bounds a fight over the Secret.
+/// This many passes that write may follow one another quickly. After that they are `RETRY` apart, which limits the load
+/// when another writer keeps undoing our changes.
 const BURST: u32 = 30;
 
 /// The name that the API server expects in our certificate.
@@ -54,6 +56,7 @@ impl Default for Serving {
     }
 }
 
+/// What one pass read from the API server.
 struct Observed {
     secret: Option<Secret>,
     /// In the order of `TARGETS`.
@@ -227,8 +230,9 @@ impl Keeper {
     async fn write_secret(&self, observed: &Observed) -> Result<bool> {
         let (now, stored) = (self.now(), &observed.view.stored);
         let Some(step) = self.replica.next_step(&observed.view, now) else { return Ok(false) };
-        let passing = |error: &anyhow::Error| Failure::code_of(error) != Some(403);
-        if step.starts_afresh() && observed.targets.iter().any(|target| target.as_ref().is_err_and(passing)) {
+        // A target that we are forbidden to read stays so. Any other error may pass, so it is worth waiting.
+        let may_pass = |error: &anyhow::Error| Failure::code_of(error) != Some(403);
+        if step.starts_afresh() && observed.targets.iter().any(|target| target.as_ref().is_err_and(may_pass)) {
             anyhow::bail!("the CAs that are in use have to be read first");
         }
         let data = step.apply(stored, self.replica.settings(), now.wall)?;

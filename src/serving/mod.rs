@@ -1,7 +1,8 @@
-//! The server's own certificate, as pure functions of what is stored and of the time.
+//! The server's own TLS certificate. `keeper` does the I/O; the decisions depend only on what it read and on the time.
 //!
-//! One Secret (`ServingSecret`) is the truth for all replicas. Each `Replica` looks at it and at the published caBundles (a
-//! `View`), and decides which leaf to serve, which `Step` the Secret needs next and what the caBundles should hold.
+//! All replicas share one Secret (`ServingSecret`). Each `Replica` looks at that Secret and at the published caBundles
+//! (together a `View`). It decides which certificate (`Leaf`) to serve, which `Step` the Secret needs next, and what
+//! the caBundles should hold.
 
 mod authorities;
 pub mod ca_bundles;

@@ -1,4 +1,5 @@
-//! What one replica serves and publishes. Its memory only ever makes it more careful, so losing that is safe.
+//! Decides what one replica serves and publishes. What a replica remembers only makes it wait longer or keep more CAs,
+//! so it is safe to lose that in a restart.
 
 use std::time::Duration;
 
@@ -52,7 +53,8 @@ pub struct Replica {
     trusted: bool,
     /// The CAs that every caBundle holds, each with the uptime since which it has been there.
     everywhere: Vec<(TlsCertificate, Duration)>,
-    /// The Secret's CAs when all caBundles last matched them. While they stay the same, any other CA is drift.
+    /// The Secret's CAs when all caBundles last matched them. While the Secret still has these, any other CA in a
+    /// caBundle was put there by someone else, and is not a former CA of ours.
     settled: Authorities,
 }
 
@@ -69,8 +71,8 @@ impl Replica {
         self.served.as_ref()
     }
 
-    /// Whether the API server has come to trust this replica. It stays true: drift hits all replicas alike, so to go
-    /// unready for it would only take down the webhooks that still work.
+    /// Whether the API server has come to trust this replica. Once true, it stays true. A damaged caBundle affects all
+    /// replicas alike, and if they all became unready, the webhooks that still work would stop too.
     pub fn trusted(&self) -> bool {
         self.trusted
     }
@@ -91,8 +93,9 @@ impl Replica {
         if in_use.is_none_or(|leaf| leaf.path.anchor == *ca || self.may_move_to(ca, leaf.path.expiry, now)) {
             self.served = Some(offered.clone());
         }
-        // Traffic follows readiness through the same API server, and nobody may be serving meanwhile, so a new replica
-        // waits less than a running one. It waits longer where a retiring CA suggests that others are serving.
+        // A new replica does not wait the whole trust delay, because there may be no other to answer meanwhile. That is
+        // safe enough: the API server learns of the caBundle before it learns that the replica is ready. A retiring CA
+        // suggests that other replicas are serving, so then it waits a little longer.
         let others = view.published.iter().any(|bundle| !bundle.retiring.is_empty());
         let wait = self.settings.trust_delay.min(Duration::from_secs(if others { 5 } else { 1 }));
         self.trusted |= self.since(ca).is_some_and(|since| now.uptime >= since + wait);
@@ -130,7 +133,7 @@ impl Replica {
         cas
     }
 
-    /// Adds the CA of our leaf, or prolongs its stay well before that would end.
+    /// Makes sure that `cas` holds the CA of the certificate being served, and puts off its retirement in good time.
     pub(super) fn keep_served_ca(&self, cas: &mut Authorities, now: Timestamp) {
         let Some(leaf) = self.served.as_ref().filter(|leaf| self.trusted && leaf.path.expiry > now) else { return };
         let validity = self.settings.cert_validity;
@@ -140,7 +143,8 @@ impl Replica {
         }
     }
 
-    /// Whether every caBundle has held the CA for the trust delay, or for all the time that is left before `expiry`.
+    /// Whether it is time to switch to this CA. Every caBundle must hold it, and must have done so for the trust delay,
+    /// unless what we use now is about to run out at `expiry`.
     pub(super) fn may_move_to(&self, ca: &TlsCertificate, expiry: Timestamp, now: Now) -> bool {
         let settings = &self.settings;
         let last_moment = (settings.cert_validity.min(settings.ca_validity) / 10).min(Duration::from_mins(1));
@@ -152,6 +156,7 @@ impl Replica {
         !self.settled.contains(ca) && !view.published.iter().any(|bundle| bundle.contains(ca))
     }
 
+    /// The uptime since which every caBundle has held the CA.
     fn since(&self, ca: &TlsCertificate) -> Option<Duration> {
         self.everywhere.iter().find(|(known, _)| known == ca).map(|(_, since)| *since)
     }

@@ -9,9 +9,10 @@ use super::issue::Authority;
 use super::secret::{CA_CRT, CA_KEY, NEXT_CA_KEY, SecretData, TLS_CRT, TLS_KEY};
 use super::{Authorities, Mode, Now, Replica, ServingSecret, ServingSettings, View};
 
-/// `cas` is the bundle to store, apart from any CA that the step makes.
+/// One write to the Secret.
 pub struct Step {
     action: Change,
+    /// The CAs to store, apart from any that the step itself makes.
     cas: Authorities,
 }
 
@@ -22,6 +23,7 @@ enum Change {
     Introduce,
     /// Sign with the next CA from now on.
     Switch(Authority),
+    /// Issue a new leaf from the present CA.
     Renew(Authority),
     /// Only the bundle changes.
     Amend,
@@ -79,7 +81,7 @@ impl Replica {
 }
 
 impl Step {
-    /// Whether the CAs of the published bundles would be lost if some of those could not be read.
+    /// Whether the step discards the Secret's CAs. The CAs in use are then known only from the published caBundles.
     pub fn starts_afresh(&self) -> bool {
         matches!(self.action, Change::Replace)
     }

@@ -19,7 +19,7 @@ pub const NEXT_CA_KEY: &str = "next-ca.key";
 
 pub type SecretData = BTreeMap<String, Vec<u8>>;
 
-/// Each part is read on its own, so damage to one costs only that part.
+/// Each key is parsed separately, so that the others stay usable when one is damaged.
 #[derive(Clone)]
 pub struct ServingSecret {
     /// `None` when there is no Secret.

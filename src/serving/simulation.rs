@@ -19,7 +19,7 @@ pub fn settings(mode: Mode) -> ServingSettings {
     ServingSettings { mode, dns_name: NAME.to_owned(), ca_validity, cert_validity, trust_delay }
 }
 
-/// Each is conditional on the version that was read. No Secret has no version.
+/// Each write is conditional on the version that was read. A missing Secret has no version.
 enum PendingWrite {
     Secret(Option<u64>, SecretData),
     SimulatedTarget(usize, u64, String),

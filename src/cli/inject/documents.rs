@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 pub struct Document {
     pub object: Value,
-    /// The YAML that it was read from, while that still holds.
+    /// The YAML that it was read from. `None` if it was JSON, or the object has changed since.
     pub text: Option<String>,
     /// `file:line`.
     pub place: String,
@@ -52,7 +52,7 @@ fn decode(bytes: &[u8]) -> Result<String> {
 }
 
 fn parse(name: &str, text: &str) -> Result<Vec<Document>> {
-    // YAML's flow style starts the same way, so JSON's complaint stands only if YAML has one too.
+    // Text that starts like JSON may be YAML in flow style. If it is neither, the JSON error is the one to show.
     let documents = match text.trim_start().starts_with(['{', '[']).then(|| parse_json(name, text)) {
         Some(Ok(documents)) => documents,
         Some(Err(error)) => parse_yaml(name, text).or(Err(error))?,
@@ -87,7 +87,8 @@ fn parse_json(name: &str, text: &str) -> Result<Vec<Document>> {
     }
 }
 
-fn parse_yaml(name: &str, text: &str) -> Result<Vec<Document>> {
+/// Splits YAML at its `---` and `...` markers. Returns each piece with the number of its first line.
+fn split_yaml(text: &str) -> Vec<(usize, String)> {
     let mut pieces = vec![(1, String::new())];
     for (number, line) in (1..).zip(text.split_inclusive('\n')) {
         // A marker at the start of a line ends a document whatever came before, even inside a block of text.
@@ -102,8 +103,12 @@ fn parse_yaml(name: &str, text: &str) -> Result<Vec<Document>> {
             piece.push_str(after_marker.map_or(line, |rest| rest.trim_start_matches([' ', '\t'])));
         }
     }
+    pieces
+}
+
+fn parse_yaml(name: &str, text: &str) -> Result<Vec<Document>> {
     let mut documents = Vec::new();
-    for (first_line, piece) in pieces {
+    for (first_line, piece) in split_yaml(text) {
         let is_content = |line: &str| !line.trim().is_empty() && !line.trim_start().starts_with(['#', '%']);
         let Some(blank_lines) = piece.lines().position(is_content) else { continue };
         let object: Value = serde_saphyr::from_str_with_options(&piece, yaml_options()).map_err(|error| {
@@ -124,7 +129,7 @@ fn parse_yaml(name: &str, text: &str) -> Result<Vec<Document>> {
     Ok(documents)
 }
 
-/// As lenient as kubectl, whose YAML is 1.1. A snippet in an error could show a Secret.
+/// As lenient as kubectl, which reads YAML 1.1. Errors quote no text, because that could show a Secret.
 fn yaml_options() -> serde_saphyr::Options {
     serde_saphyr::options! {
         legacy_octal_numbers: true,
@@ -137,7 +142,7 @@ fn yaml_options() -> serde_saphyr::Options {
 pub fn to_yaml(documents: &[Document]) -> Result<String> {
     let mut yaml = String::new();
     for Document { object, text, .. } in documents {
-        // A block of text at the very end of a file would gain the newline that the next marker needs.
+        // Text without a final newline is written anew: adding one could change the value of a block of text.
         let text = text.as_ref().filter(|text| text.ends_with('\n'));
         let text = text.map_or_else(|| serde_saphyr::to_string(object), |text| Ok(text.clone()))?;
         yaml.extend(["---\n", text.trim_start_matches('\n')]);
