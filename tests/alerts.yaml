@@ -11,6 +11,7 @@ tests:
       - {series: 'rootgraft_serving_expiry_timestamp_seconds{pod="starting"}', values: 0x120}
       - {series: rootgraft_ca_bundle_targets_out_of_step, values: 0x10 1x3 0x100}
       - {series: 'rootgraft_reconcile_errors_total{controller="trust"}', values: 0x10 1x110}
+      - {series: 'rootgraft_controller_stalled_seconds{controller="count"}', values: 0x10 30 90 0x100}
       - {series: 'rootgraft_admission_duration_seconds_bucket{webhook="pods",le="0.1"}', values: 0+100x120}
       - {series: 'rootgraft_admission_duration_seconds_bucket{webhook="pods",le="+Inf"}', values: 0+100x120}
       - {series: 'rootgraft_admissions_total{webhook="pods",outcome="patched"}', values: 0+100x120}
@@ -39,6 +40,7 @@ tests:
       - {series: rootgraft_serving_expiry_timestamp_seconds, values: 518400x40}
       - {series: rootgraft_ca_bundle_targets_out_of_step, values: 1x40}
       - {series: 'rootgraft_reconcile_errors_total{controller="trust"}', values: 0+1x40}
+      - {series: 'rootgraft_controller_stalled_seconds{controller="count"}', values: 0+60x40}
       - {series: 'rootgraft_admissions_total{webhook="pods",outcome="failed_open"}', values: 0+1x40}
       - {series: 'rootgraft_admission_duration_seconds_bucket{webhook="pods",le="1.6"}', values: 0+95x40}
       - {series: 'rootgraft_admission_duration_seconds_bucket{webhook="pods",le="6.5"}', values: 0+100x40}
@@ -51,6 +53,7 @@ tests:
           - {labels: '{alertname="RootgraftServingCertificateExpiring"}', value: 1}
           - {labels: '{alertname="RootgraftCABundleOutOfStep"}', value: 1}
           - {labels: '{alertname="RootgraftReconcileErrors"}', value: 1}
+          - {labels: '{alertname="RootgraftControllerStalled"}', value: 1}
           - {labels: '{alertname="RootgraftAdmissionSlow"}', value: 1}
           - {labels: '{alertname="RootgraftAdmissionFailsOpen"}', value: 1}
 

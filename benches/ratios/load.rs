@@ -94,11 +94,6 @@ pub fn on_each_connection<T: Send>(work: impl Fn(usize) -> T + Sync) -> Vec<T> {
     })
 }
 
-/// Calls `work` for each number, several at a time.
-pub fn for_each(count: usize, work: impl Fn(usize) + Sync) {
-    on_each_connection(|first| (first..count).step_by(CONNECTIONS).for_each(&work));
-}
-
 pub fn compare(targets: &[Target; 2]) -> [Figures; 2] {
     interleaved(ROUNDS, |index| targets[index].round()).map(|rounds: Vec<_>| {
         let [per_second, p99_ms, cpu_us] =

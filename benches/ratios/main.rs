@@ -1,4 +1,4 @@
-//! `make bench [ONLY="admission scale conversion helper"]`. Each ratio is measured side by side, in interleaved rounds.
+//! `make bench [ONLY="admission controllers scale conversion helper"]`. Each ratio is measured side by side, in interleaved rounds.
 //! It exits with 1 if a target is missed. docs/performance.md has the method and the current figures.
 
 // The harness and the listener are borrowed whole, and a benchmark fails by panicking.
@@ -26,6 +26,7 @@ mod http {
 mod support;
 
 mod admission;
+mod controllers;
 mod conversion;
 mod fixed_reply;
 mod helper;
@@ -46,10 +47,11 @@ fn main() -> ExitCode {
         fixed_reply::serve(folder.as_ref(), port.parse().unwrap());
         return ExitCode::SUCCESS;
     }
-    let parts: [(&str, Part); 4] = [
+    let parts: [(&str, Part); 5] = [
         ("helper", helper::run),
         ("admission", admission::run),
         ("conversion", conversion::run),
+        ("controllers", controllers::run),
         ("scale", scale::run),
     ];
     assert!(

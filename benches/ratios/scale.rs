@@ -2,19 +2,17 @@
 
 use serde_json::json;
 
-use crate::load::{self, Target, for_each};
+use crate::load::{self, Target};
 use crate::objects::{OWN, core};
 use crate::report::{Report, interleaved, median, milliseconds, note, real};
-use crate::stage::{self, Stage};
-use crate::support::{Ca, Server, eventually};
+use crate::stage::{self, Stage, WITHOUT_SERVICE_ACCOUNTS};
+use crate::support::{Ca, Server, eventually, in_parallel};
 
-/// ServiceAccounts would be 10,000 more objects that the server never sees.
-const FLAGS: &str = "--disable-admission-plugins=ServiceAccount";
 const POLICIES: usize = 1000;
 const NAMESPACES_EACH: usize = 10;
 
 pub fn run(report: &mut Report) {
-    let mut stages = [Stage::start(FLAGS), Stage::start(FLAGS)];
+    let mut stages = [Stage::start(WITHOUT_SERVICE_ACCOUNTS), Stage::start(WITHOUT_SERVICE_ACCOUNTS)];
     fill(&stages[1], POLICIES);
     report.at_most("peak memory while the cluster fills, MiB", real(stages[1].server.memory("VmHWM")), 96.0);
 
@@ -51,11 +49,11 @@ fn fill(stage: &Stage, policies: usize) {
     let cluster = &stage.cluster;
     let (filler, pod) = (json!({"filler": "x".repeat(250_000)}), stage::pod(1500));
     let namespaces = policies * NAMESPACES_EACH;
-    for_each(namespaces, |number| {
+    in_parallel(namespaces, |number| {
         let labels = json!({"team": format!("t{}", number / NAMESPACES_EACH), "env": "production"});
         cluster.create("/api/v1/namespaces", &json!({"metadata": {"name": format!("n{number}"), "labels": labels}}));
     });
-    for_each(policies, |number| {
+    in_parallel(policies, |number| {
         let name = format!("t{number}");
         cluster.source_secret("n0", &name, &filler);
         cluster.source_config_map("n0", &name, &filler);
@@ -66,7 +64,7 @@ fn fill(stage: &Stage, policies: usize) {
     for number in 0..policies {
         cluster.status(&format!("t{number}"), |status| status["namespaces"] == NAMESPACES_EACH);
     }
-    for_each(namespaces * 2, |number| {
+    in_parallel(namespaces * 2, |number| {
         let created = cluster.request("POST", &core(&format!("n{}", number / 2), "pods"), &pod);
         assert!(created.status == 201 && created.body.contains("rootgraft-install"), "{created:?}");
     });

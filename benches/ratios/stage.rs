@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 use crate::support::{Ca, ControlPlane, Options, Server, eventually};
 
 pub const MUTATING: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
+/// ServiceAccounts would be 10,000 more objects that the server never sees.
+pub const WITHOUT_SERVICE_ACCOUNTS: &str = "--disable-admission-plugins=ServiceAccount";
 pub const PODS: &str = "/mutate/pods";
 
 pub struct Stage {
@@ -18,15 +20,7 @@ impl Stage {
         let cluster = ControlPlane::with(&Options { apiserver_flags: apiserver_flags.into(), ..Options::default() });
         let server = cluster.serve(&["--log-level", "warn"]);
         // It would add a ServiceAccount and a ConfigMap to each of 10,000 namespaces.
-        let controllers = std::fs::read_to_string(cluster.folder().join("kube-controller-manager.pid")).unwrap();
-        assert!(
-            std::process::Command::new("sh")
-                .arg("-c")
-                .arg(format!("kill -9 {controllers}"))
-                .status()
-                .unwrap()
-                .success()
-        );
+        cluster.stop_controller_manager();
         cluster.namespace("shop", &json!({}));
         cluster
             .policy("company", &json!({"targetNamespaces": ["shop"], "sources": [{"inline": Ca::new("Company").pem}]}));

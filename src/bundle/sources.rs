@@ -59,7 +59,8 @@ impl Sources for Remote {
         let namespace = is_confined.then_some(self.installation.namespace.as_str());
         let path = |resource| dynamic_api(&self.client, namespace, resource).resource_url().to_owned();
         let paths = resources(kind).iter().map(path).collect();
-        let feed = Feed { paths, changes_only: true, controller: "resolve", ..Feed::default() };
+        let feed =
+            Feed { paths, changes_only: true, controller: "resolve", errors: Some("sources"), ..Feed::default() };
         let see = |sighting: Sighting| match sighting {
             Sighting::ListBegins => {}
             Sighting::ListEnds => changed(None),

@@ -10,8 +10,12 @@
 //! leader could not work out again from the cluster.
 
 pub mod board;
+#[cfg(test)]
+mod fake;
 pub mod scope;
 mod scoper;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -8,10 +8,11 @@ use futures::{FutureExt, StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::{Instant, timeout_at};
 
+use super::freshness::{Freshness, TIME_TO_ASK};
 use super::view::Pod;
 use crate::api::status::TrustStatus;
 use crate::k8s::Remote;
-use crate::k8s::caches::Caches;
+use crate::k8s::caches::{Caches, Namespace};
 use crate::policy::compiled::Policy;
 use crate::policy::names;
 use crate::policy::selection::{Offer, Selection};
@@ -42,6 +43,7 @@ pub struct Found {
 pub struct Lookup<'a> {
     pub caches: &'a Caches,
     pub remote: &'a Remote,
+    pub freshness: &'a Freshness,
     pub namespace: &'a str,
     pub is_required: bool,
     /// False for a pod that exists already, and so has whatever ConfigMaps it will get.
@@ -52,11 +54,8 @@ impl Lookup<'_> {
     pub async fn find(&self, pod: &Pod) -> Result<Found, String> {
         let (caches, name, deadline) = (self.caches, self.namespace, Instant::now() + DEADLINE);
         let namespace = match caches.namespaces.get("", name) {
-            Some(known) => known,
-            None => match timeout_at(deadline, Box::pin(self.remote.namespace(name))).await {
-                Ok(found) => found.map_err(|failure| format!("namespace {name} cannot be read: {failure}"))?,
-                Err(_) => return Err(format!("namespace {name} cannot be read: the API server is slow to answer")),
-            },
+            Some(known) if !(self.is_required && self.is_new_pod) => known,
+            known => Box::pin(self.ask_api_server(known, deadline)).await?,
         };
         let mut policies = caches.policies_in(name, &namespace.labels);
         policies.retain(|policy| policy.spec.trust.pod_selector.matches(pod.labels()));
@@ -75,6 +74,23 @@ impl Lookup<'_> {
         Ok(found)
     }
 
+    /// Returns the namespace as it is now. Where trust is required, it also lets the caches' policies catch up.
+    async fn ask_api_server(&self, known: Option<Arc<Namespace>>, deadline: Instant) -> Result<Arc<Namespace>, String> {
+        let name = self.namespace;
+        let patience = if known.is_some() { Instant::now() + TIME_TO_ASK } else { deadline };
+        let catch_up = async {
+            if self.is_required {
+                self.freshness.catch_up(self.caches, self.remote, name, deadline).await
+            } else {
+                Ok(())
+            }
+        };
+        let (live, caught_up) = tokio::join!(timeout_at(patience, self.remote.namespace(name)), catch_up);
+        caught_up?;
+        let live = live.map_or(Err("the API server is slow to answer".into()), |it| it.map_err(|it| it.to_string()));
+        live.or_else(|cause| known.ok_or_else(|| format!("namespace {name} cannot be read: {cause}")))
+    }
+
     fn cached(&self, policies: Vec<Arc<Policy>>) -> Found {
         let to_match = |policy: Arc<Policy>| Match {
             status: self.caches.status(&policy.id),
@@ -87,7 +103,7 @@ impl Lookup<'_> {
 
     async fn first_statuses(&self, policies: &[Arc<Policy>]) {
         loop {
-            let changed = self.caches.status_changed.notified();
+            let changed = self.caches.policy_seen.notified();
             if !self.cached(policies.to_vec()).matches.iter().any(Match::awaits_first_status) {
                 return;
             }

@@ -9,6 +9,7 @@ mod edit;
 mod environment;
 mod ephemeral;
 pub mod facts;
+pub mod freshness;
 #[cfg(test)]
 mod generator;
 mod helpers;

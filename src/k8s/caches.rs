@@ -39,7 +39,8 @@ pub struct Caches {
     /// Trust policies of both kinds. A change of status is no change here.
     pub policies: Table<String, Arc<Policy>>,
     pub statuses: Table<String, Arc<TrustStatus>>,
-    pub status_changed: Notify,
+    /// Wakes its waiters after each change to a trust policy or its status.
+    pub policy_seen: Notify,
     pub label_policies: Table<String, Arc<LabelPolicy>>,
     /// The fingerprint of each published ConfigMap. Keeping their contents would let tenants fill our memory.
     pub published: Table<String, String>,

@@ -19,8 +19,10 @@ use crate::metrics::Metrics;
 use crate::text::shortened;
 
 const MAX_NOTE: usize = 1024;
-/// Of the occurrences for one object and reason within this time, only the first and the last become Events.
-const SPACING: Duration = Duration::from_secs(10);
+/// The least time between two Events for one object and reason, if their notes differ and if they do not. Of the
+/// occurrences in between, only the last is sent.
+const SPACING_OF_NEWS: Duration = Duration::from_secs(1);
+const SPACING_OF_REPEATS: Duration = Duration::from_secs(10);
 /// Within this time, a repeated occurrence raises the count of its Event.
 const SERIES: Duration = Duration::from_mins(5);
 const WIDTH: Width = Width { total: 4, per_namespace: 1, per_cluster_policy: 2 };
@@ -82,12 +84,19 @@ impl Announcer {
         self.queue.run(|running| WIDTH.room(running), |topic| self.send(remote, topic)).await;
     }
 
+    fn time_to_wait(&self, topic: &Topic) -> Option<Duration> {
+        let (sent, unsent) = (self.sent.lock(), self.unsent.lock());
+        let (last, next) = (sent.get(topic)?, unsent.get(topic)?);
+        let spacing = if last.note == next.note { SPACING_OF_REPEATS } else { SPACING_OF_NEWS };
+        spacing.checked_sub(last.time.elapsed())
+    }
+
     async fn send(&self, remote: &Remote, topic: Topic) -> Ending {
-        let since_last = self.sent.lock().get(&topic).map(|last| last.time.elapsed());
-        if let Some(rest) = since_last.map(|since| SPACING.saturating_sub(since)).filter(|rest| !rest.is_zero()) {
+        if let Some(rest) = self.time_to_wait(&topic).filter(|rest| !rest.is_zero()) {
             return Ending::AgainAfter(rest);
         }
-        let (last, unsent) = (self.sent.lock().remove(&topic), self.unsent.lock().remove(&topic));
+        let last = self.sent.lock().remove(&topic);
+        let unsent = self.unsent.lock().remove(&topic);
         let Some(Occurrence { regarding, related, is_warning, reason, note }) = unsent else { return Ending::Done };
         let recorder = last.filter(|last| last.note == note).map_or_else(
             || {

@@ -9,14 +9,19 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::PostParams;
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
 use super::request::{Failure, bounded};
 use crate::metrics::Metrics;
 
-const NAME: &str = "rootgraft";
+pub const NAME: &str = "rootgraft";
+/// The holder's stalled controllers, such as `count for 40s, report for 20s`. Here `rootgraft status` can read them
+/// with the user's own rights, and they cost no write of their own.
+pub const STALLED: &str = "rootgraft.dev/stalled";
+/// It is longer than any one call may take.
+const STALLED_AFTER: Duration = Duration::from_secs(15);
 /// Others take over when the Lease has not changed for this long by their own clocks, so skew does not matter.
 const DURATION_SECONDS: u16 = 15;
 /// A holder that cannot renew for this long stops its controllers, well before another replica takes over.
@@ -117,6 +122,10 @@ impl Election {
         let exists = found.is_some();
         let mut lease = Lease { spec: Some(spec), ..found.unwrap_or_default() };
         lease.metadata.name = Some(NAME.to_owned());
+        let stalls = self.metrics.stalls.by_controller().into_iter().filter(|(_, time)| *time >= STALLED_AFTER);
+        let stalls: Vec<_> = stalls.map(|(controller, time)| format!("{controller} for {}s", time.as_secs())).collect();
+        lease.annotations_mut().remove(STALLED);
+        lease.annotations_mut().extend((!stalls.is_empty()).then(|| (STALLED.into(), stalls.join(", "))));
         if exists {
             bounded(self.api.replace(NAME, &PostParams::default(), &lease)).await?;
         } else {

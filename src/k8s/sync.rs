@@ -101,7 +101,7 @@ fn see_policy(caches: &Caches, mirror: &Mirror, sighting: &Sighting) {
         let compile = || Arc::new(Policy::new(object, caches.api_hosts.get().map_or(&[], Vec::as_slice)));
         Some(known.filter(|known| (&known.uid, known.generation) == version).unwrap_or_else(compile))
     });
-    caches.status_changed.notify_waiters();
+    caches.policy_seen.notify_waiters();
 }
 
 fn see_config_map(caches: &Caches, mirror: &Mirror, sighting: &Sighting) {

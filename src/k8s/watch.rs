@@ -72,10 +72,14 @@ pub struct Feed {
     /// The collection's paths. The first that the API server serves is used, and if none is, the kind has no objects.
     pub paths: Vec<String>,
     pub labels: Option<&'static str>,
+    pub fields: Option<String>,
     /// Only the names of objects that change are wanted: nothing is listed, and only metadata is sent.
     pub changes_only: bool,
-    /// The label under which its failures and stalls are counted.
+    /// The controller that is stalled while the feed is behind.
     pub controller: &'static str,
+    /// The label under which its failures are counted, if not `cache`.
+    pub errors: Option<&'static str>,
+    pub behind: Arc<Behind>,
 }
 
 #[derive(Deserialize)]
@@ -108,7 +112,8 @@ struct Heading {
 }
 
 /// Since when the feed has been behind the cluster.
-struct Behind(Mutex<Option<Instant>>);
+#[derive(Default)]
+pub struct Behind(Mutex<Option<Instant>>);
 
 impl Stallable for Behind {
     fn held_up_for(&self) -> Duration {
@@ -120,7 +125,6 @@ struct Follower<'a, S> {
     feed: &'a Feed,
     client: &'a Client,
     see: S,
-    behind: Arc<Behind>,
     /// The path that was listed, and the version that has been seen up to. `None` calls for a list.
     position: Option<(Request, String)>,
     page_deadline: Duration,
@@ -129,14 +133,12 @@ struct Follower<'a, S> {
 
 impl Feed {
     pub async fn follow(&self, client: &Client, metrics: &Metrics, see: impl FnMut(Sighting)) {
-        let behind = Arc::new(Behind(Mutex::new(None)));
-        metrics.stalls.watch(self.controller, &behind);
+        metrics.stalls.watch(self.controller, &self.behind);
         let page_deadline = FIRST_PAGE_DEADLINE;
-        let mut follower =
-            Follower { feed: self, client, see, behind, position: None, page_deadline, was_unserved: false };
+        let mut follower = Follower { feed: self, client, see, position: None, page_deadline, was_unserved: false };
         let mut pauses = PAUSES.build();
         loop {
-            follower.behind.0.lock().get_or_insert_with(Instant::now);
+            self.behind.0.lock().get_or_insert_with(Instant::now);
             match follower.list_and_watch().await {
                 Ok(lasted) if lasted >= SOUND_WATCH => {
                     pauses = PAUSES.build();
@@ -146,7 +148,7 @@ impl Feed {
                 Ok(_) | Err(Failure { code: Some(410), .. }) => {}
                 Err(failure) => {
                     warn!(url = self.paths.first(), %failure, "cannot watch");
-                    metrics.reconcile_failed(if self.changes_only { "sources" } else { "cache" });
+                    metrics.reconcile_failed(self.errors.unwrap_or("cache"));
                 }
             }
             sleep(pauses.next().unwrap_or_default()).await;
@@ -191,13 +193,14 @@ impl<S: FnMut(Sighting)> Follower<'_, S> {
             (self.see)(Sighting::ListBegins);
             (self.see)(Sighting::ListEnds);
         }
-        *self.behind.0.lock() = None;
+        *self.feed.behind.0.lock() = None;
         Ok(())
     }
 
     /// Returns the version to watch from.
     async fn list(&mut self, request: &Request) -> Result<String, Failure> {
-        let mut parameters = ListParams { label_selector: self.feed.labels.map(Into::into), ..ListParams::default() };
+        let (label_selector, field_selector) = (self.feed.labels.map(Into::into), self.feed.fields.clone());
+        let mut parameters = ListParams { label_selector, field_selector, ..ListParams::default() };
         let mut objects = if self.feed.changes_only { 1 } else { PAGE_OBJECTS };
         (self.see)(Sighting::ListBegins);
         loop {
@@ -226,8 +229,9 @@ impl<S: FnMut(Sighting)> Follower<'_, S> {
     }
 
     async fn watch(&mut self, request: &Request, version: &mut String) -> Result<(), Failure> {
-        let parameters = WatchParams { label_selector: self.feed.labels.map(Into::into), ..WatchParams::default() };
-        let parameters = parameters.timeout(WATCH_SECONDS);
+        let (label_selector, field_selector) = (self.feed.labels.map(Into::into), self.feed.fields.clone());
+        let parameters =
+            WatchParams { label_selector, field_selector, ..WatchParams::default() }.timeout(WATCH_SECONDS);
         let call = if self.feed.changes_only { Request::watch_metadata } else { Request::watch };
         let call = call(request, &parameters, version).map_err(kube::Error::BuildRequest)?;
         let lines = bounded(self.client.request_stream(call)).await?.lines();
@@ -237,8 +241,8 @@ impl<S: FnMut(Sighting)> Follower<'_, S> {
         loop {
             let line = tokio::select! {
                 line = lines.next() => line,
-                () = &mut has_stayed_open, if self.behind.0.lock().is_some() => {
-                    *self.behind.0.lock() = None;
+                () = &mut has_stayed_open, if self.feed.behind.0.lock().is_some() => {
+                    *self.feed.behind.0.lock() = None;
                     continue;
                 }
             };
@@ -260,7 +264,7 @@ impl<S: FnMut(Sighting)> Follower<'_, S> {
 }
 
 /// `None` if the page is longer than `limit`.
-async fn read_page(
+pub async fn read_page(
     client: &Client,
     call: Result<hyper::Request<Vec<u8>>, kube::core::request::Error>,
     limit: usize,

@@ -102,14 +102,14 @@ impl Place<'_> {
     /// Each bundle, and the variables that each policy's pods most likely need, so that they are there beforehand.
     fn wanted_by_policies(&self) -> BTreeMap<String, Wanted> {
         let is_for_all_pods = |policy: &Policy| policy.spec.trust.pod_selector.is_empty();
-        let applied = || self.scope.policies.iter().filter_map(|entry| Some((&*entry.policy, entry.bundle()?)));
+        let applied = || self.scope.policies.iter().filter(|entry| entry.offer().obstacle.is_none());
         let settings_with = |one: Option<&Policy>| {
             let together =
-                applied().map(|(policy, _)| policy).filter(|&other| is_for_all_pods(other) || Some(other) == one);
+                applied().map(|entry| &*entry.policy).filter(|&other| is_for_all_pods(other) || Some(other) == one);
             Settings::of(&together.collect::<Vec<_>>(), &mut Vec::new())
         };
         let (mut wanted, common) = (BTreeMap::new(), settings_with(None));
-        for (policy, bundle) in applied() {
+        for (policy, bundle) in applied().filter_map(|entry| Some((&*entry.policy, entry.bundle()?))) {
             let (contents, fingerprint) = (bundle.contents.clone(), bundle.digest.clone());
             wanted.insert(policy.config_map.clone(), Wanted { contents, fingerprint, policy: Some(policy.id.clone()) });
             let adds_settings = policy.has_settings() && !is_for_all_pods(policy);

@@ -97,10 +97,9 @@ impl Keeper {
     pub async fn run(mut self) {
         let secrets = Api::namespaced_with(self.client.clone(), &self.namespace, &ApiResource::erase::<Secret>(&()));
         let objects = TARGETS.iter().map(|target| (target.api(&self.client), target.name)).chain([(secrets, SECRET)]);
-        let watches = Watches::default();
-        let following = join_all(objects.map(|(api, name)| watches.follow(api, name)));
+        let (watches, client, metrics) = (Watches::new(objects), self.client.clone(), self.metrics.clone());
         tokio::select! {
-            _ = following => {}
+            () = watches.follow(&client, &metrics) => {}
             () = self.keep(&watches) => {}
         }
     }
@@ -353,8 +352,8 @@ mod tests {
         let (ending, hanging) = tokio::join!(requests_in_eleven_seconds(false), requests_in_eleven_seconds(true));
         let count = |requests: &[String], part: &str| requests.iter().filter(|url| url.contains(part)).count();
         let (list_or_watch, read) = ("/secrets?", "/secrets/rootgraft-tls");
-        assert!((4..=8).contains(&count(&ending, list_or_watch)), "{ending:#?}");
-        assert!((2..=4).contains(&count(&ending, read)), "{ending:#?}");
+        assert!((4..=9).contains(&count(&ending, list_or_watch)), "{ending:#?}");
+        assert!((2..=5).contains(&count(&ending, read)), "{ending:#?}");
         assert!((2..=12).contains(&count(&ending, "/leases")), "{ending:#?}");
         assert_eq!([list_or_watch, read, "/leases"].map(|part| count(&hanging, part)), [2, 1, 2], "{hanging:#?}");
     }

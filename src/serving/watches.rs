@@ -1,38 +1,38 @@
 //! Watches that tell the keeper when to read its objects again. They pass on no content.
-//!
-//! kube's `watcher` is not used, because it reopens a watch that has ended with no pause and no item that a backoff
-//! could act on, and because its list has no deadline.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
-use futures::StreamExt;
-use kube::Api;
-use kube::api::{DynamicObject, ListParams, WatchEvent, WatchParams};
-use tokio::time::{Instant, sleep};
-use tracing::debug;
+use futures::future::join_all;
+use kube::api::DynamicObject;
+use kube::{Api, Client};
 
-use crate::k8s::request::{Failure, bounded};
+use crate::k8s::watch::{Feed, Sighting};
+use crate::metrics::Metrics;
+use crate::metrics::stalls::Stallable;
 
-/// The API server is asked to end each watch after this long.
-const LIFETIME_SECONDS: u32 = 120;
-/// We end it ourselves after this long, since a connection can die without a word.
-const DEADLINE: Duration = Duration::from_secs(130);
-/// A watch that ends sooner than this counts as broken, even if it ends without an error.
-const HEALTHY: Duration = Duration::from_secs(20);
-const LONGEST_WAIT: Duration = Duration::from_secs(15);
-const BACKOFF: ExponentialBuilder =
-    ExponentialBuilder::new().with_min_delay(Duration::from_secs(1)).with_max_delay(LONGEST_WAIT).without_max_times();
+/// A sound watch is renewed in less than this.
+const BROKEN_AFTER: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
 pub struct Watches {
+    feeds: Vec<Feed>,
     changed: AtomicBool,
-    /// How many broken watches are waiting to be opened again.
-    broken: AtomicUsize,
 }
 
 impl Watches {
+    /// Each object is given by its collection and its name.
+    pub fn new<'a>(objects: impl Iterator<Item = (Api<DynamicObject>, &'a str)>) -> Self {
+        let feeds = objects.map(|(api, name)| Feed {
+            paths: vec![api.resource_url().into()],
+            fields: Some(format!("metadata.name={name}")),
+            changes_only: true,
+            controller: "certificate",
+            errors: Some("certificate"),
+            ..Feed::default()
+        });
+        Self { feeds: feeds.collect(), changed: AtomicBool::new(false) }
+    }
+
     /// Whether an object may have changed since the last call.
     pub fn take_change(&self) -> bool {
         self.changed.swap(false, Relaxed)
@@ -40,55 +40,14 @@ impl Watches {
 
     /// Whether a change could go unnoticed just now.
     pub fn any_broken(&self) -> bool {
-        self.broken.load(Relaxed) > 0
+        self.feeds.iter().any(|feed| feed.behind.held_up_for() > BROKEN_AFTER)
     }
 
-    /// Watches one object for ever.
-    pub async fn follow(&self, api: Api<DynamicObject>, name: &str) {
-        let (mut waits, mut version) = (BACKOFF.build(), None);
-        loop {
-            let opened = Instant::now();
-            let failure = self.watch_once(&api, name, &mut version).await.err();
-            if opened.elapsed() >= HEALTHY {
-                waits = BACKOFF.build();
-            } else {
-                debug!(name, error = failure.map(|failure| failure.to_string()), "the watch broke");
-                self.broken.fetch_add(1, Relaxed);
-                sleep(waits.next().unwrap_or(LONGEST_WAIT)).await;
-                self.broken.fetch_sub(1, Relaxed);
-            }
-        }
-    }
-
-    /// Lists the object, and watches it from there until the watch ends. `version` is the last resourceVersion that
-    /// the object was seen with, so that listing it again does not count as a change.
-    async fn watch_once(
-        &self,
-        api: &Api<DynamicObject>,
-        name: &str,
-        version: &mut Option<String>,
-    ) -> Result<(), Failure> {
-        let mut note = |object: Option<DynamicObject>| {
-            let seen = object.and_then(|object| object.metadata.resource_version);
-            if *version != seen {
-                *version = seen;
-                self.changed.store(true, Relaxed);
-            }
+    /// Runs for ever.
+    pub async fn follow(&self, client: &Client, metrics: &Metrics) {
+        let see = |sighting: Sighting| {
+            self.changed.fetch_or(!matches!(sighting, Sighting::ListBegins), Relaxed);
         };
-        let selector = format!("metadata.name={name}");
-        let mut list = bounded(api.list(&ListParams::default().fields(&selector))).await?;
-        note(list.items.pop());
-        let params = WatchParams::default().fields(&selector).timeout(LIFETIME_SECONDS);
-        let events = bounded(api.watch(&params, &list.metadata.resource_version.unwrap_or_default())).await?;
-        let mut events = std::pin::pin!(events.take_until(sleep(DEADLINE)));
-        while let Some(event) = events.next().await {
-            match event? {
-                WatchEvent::Added(object) | WatchEvent::Modified(object) => note(Some(object)),
-                WatchEvent::Deleted(_) => note(None),
-                WatchEvent::Bookmark(_) => {}
-                WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
-            }
-        }
-        Ok(())
+        join_all(self.feeds.iter().map(|feed| feed.follow(client, metrics, see))).await;
     }
 }

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+use crate::objects::{LABEL_POLICIES, core, pod, policy_path};
 use crate::support::audit::Audit;
 use crate::support::http::{self, Reply, Tls};
-use crate::support::{Server, eventually};
+use crate::support::{Ca, ControlPlane, Server, eventually};
 
 const MIB: usize = 1 << 20;
 const PATH: &str = "/validate/namespaces";
@@ -58,12 +59,40 @@ fn assert_refusal(reply: &Reply, status: u16, cause: &str) {
 }
 
 /// None of this traffic reaches the API server, so the same minute shows that an idle server writes nothing.
+/// Policies of each kind, one with a missing source, and pods that are current, stale and missed.
+fn settle_policies_and_pods(cluster: &ControlPlane, audit: &Audit) {
+    cluster.namespace("shop", &json!({}));
+    cluster.create(&core("shop", "pods"), &pod("missed"));
+    let with_root = |name| json!({"sources": [{"inline": Ca::new(name).pem}], "onChange": "Rollout"});
+    cluster.policy("company", &with_root("Company"));
+    cluster.policy("broken", &json!({"sources": [{"secret": {"name": "absent"}}]}));
+    cluster.policy("shop/own", &with_root("Old"));
+    let labels = json!({"match": {"names": ["shop"]}, "labels": [{"key": "team", "value": "a"}], "action": "Audit"});
+    let metadata = json!({"name": "p"});
+    let labels =
+        json!({"apiVersion": "rootgraft.dev/v1", "kind": "NamespaceLabelPolicy", "metadata": metadata, "spec": labels});
+    cluster.create(LABEL_POLICIES, &labels);
+    cluster.reason("shop/own", "Published");
+    cluster.injects("shop", &["rootgraft-cluster-company", "rootgraft-local-own"]);
+    cluster.create(&core("shop", "pods"), &pod("stale"));
+    cluster.patch(&policy_path("v1", "shop/own"), &json!({"spec": with_root("New")}));
+    cluster.status("shop/own", |status| status["stalePods"] == 1 && status["missedPods"] == 1);
+    cluster.create(&core("shop", "pods"), &pod("current"));
+    cluster.reason("broken", "SourceMissing");
+    eventually("the writes that these call for are made", || {
+        let writes = audit.writes();
+        sleep(Duration::from_secs(4));
+        audit.writes() == writes
+    });
+}
+
 #[test]
 fn bad_traffic_is_refused_within_256_mib_and_an_idle_minute_writes_nothing() {
     assert!(rlimit::increase_nofile_limit(8192).unwrap() >= 4096, "this test needs 4,096 open files");
     let (audit, cluster) = Audit::start();
     let servers = [cluster.serve(&[]), cluster.serve(&[])];
     cluster.settle(&servers);
+    settle_policies_and_pods(&cluster, &audit);
     let (writes, idle_since) = (audit.writes(), Instant::now());
     let client = Client { server: &servers[0], ca_bundle: cluster.ca_bundle() };
     println!(

@@ -5,8 +5,11 @@
 
 mod support;
 
+mod api_faults;
+mod bystander;
 mod ca_bundles;
 mod conversion;
+mod crowds;
 mod diagnosis;
 mod examples;
 mod external;
@@ -17,8 +20,10 @@ mod limits;
 mod monitoring;
 mod namespace_labels;
 mod objects;
+mod oversized;
 mod rendered;
 mod replicas;
+mod required;
 mod rollouts;
 mod rotation;
 mod tenancy;

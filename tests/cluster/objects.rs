@@ -91,6 +91,17 @@ impl ControlPlane {
         assert_eq!(reply.status, 201, "{reply:?}");
     }
 
+    /// From now on any policy is stored, as one may have been by an earlier release.
+    pub fn stop_checking_policies(&self) {
+        let change = json!([
+            {"op": "test", "path": "/webhooks/1/name", "value": "policies.rootgraft.dev"},
+            {"op": "add", "path": "/webhooks/1/objectSelector", "value": {"matchLabels": {"no": "policy"}}},
+        ]);
+        self.patch("/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/rootgraft", &change);
+        let (path, invalid) = ("/apis/rootgraft.dev/v1/clustertrustpolicies?dryRun=All", json!({"proxy": {}}));
+        eventually("the webhook is off", || self.request("POST", path, &policy("v1", "probe", &invalid)).status == 201);
+    }
+
     /// Waits for a status of the current generation that passes the check.
     #[track_caller]
     pub fn status_at(&self, path: &str, check: impl Fn(&Value) -> bool) -> Value {

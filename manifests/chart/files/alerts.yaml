@@ -44,6 +44,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The {{ $labels.controller }} controller keeps failing. The log says why.
+      - alert: RootgraftControllerStalled
+        expr: max by (controller) (rootgraft_controller_stalled_seconds) > 60
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.controller }} controller has work that the API server does not answer. The log says why.
       - alert: RootgraftPolicyNotReady
         expr: max by (kind, policy_namespace, policy) (rootgraft_policy_ready) == 0
         for: 10m

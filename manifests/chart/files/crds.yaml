@@ -295,7 +295,9 @@ spec:
                 format: int64
                 type: integer
               conditions:
-                description: "`Ready` is true when every required source is usable and the bundle is in every namespace in scope."
+                description: |-
+                  `Ready` is true when every required source is usable and the bundle is in every namespace in scope.
+                  `PodsCounted` is present, and false, while the counts of pods are those of an earlier bundle or spec.
                 items:
                   properties:
                     lastTransitionTime:
@@ -578,7 +580,9 @@ spec:
                 format: int64
                 type: integer
               conditions:
-                description: "`Ready` is true when every required source is usable and the bundle is in every namespace in scope."
+                description: |-
+                  `Ready` is true when every required source is usable and the bundle is in every namespace in scope.
+                  `PodsCounted` is present, and false, while the counts of pods are those of an earlier bundle or spec.
                 items:
                   properties:
                     lastTransitionTime:
@@ -985,7 +989,9 @@ spec:
                 format: int64
                 type: integer
               conditions:
-                description: "`Ready` is true when every required source is usable and the bundle is in every namespace in scope."
+                description: |-
+                  `Ready` is true when every required source is usable and the bundle is in every namespace in scope.
+                  `PodsCounted` is present, and false, while the counts of pods are those of an earlier bundle or spec.
                 items:
                   properties:
                     lastTransitionTime:
@@ -1260,7 +1266,9 @@ spec:
                 format: int64
                 type: integer
               conditions:
-                description: "`Ready` is true when every required source is usable and the bundle is in every namespace in scope."
+                description: |-
+                  `Ready` is true when every required source is usable and the bundle is in every namespace in scope.
+                  `PodsCounted` is present, and false, while the counts of pods are those of an earlier bundle or spec.
                 items:
                   properties:
                     lastTransitionTime:

@@ -4,7 +4,8 @@ use std::fmt::{Display, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
@@ -16,6 +17,7 @@ use crate::api::status::{Condition, PODS_COUNTED, READY, TrustStatus};
 use crate::certs::printable;
 use crate::cli::print;
 use crate::k8s::caches::REQUIRED_LABEL;
+use crate::k8s::lease;
 use crate::k8s::request::{Failure, bounded};
 use crate::labels::LabelPolicy;
 use crate::labels::status::CONFLICT;
@@ -26,6 +28,8 @@ use crate::serving::trusted_until;
 
 /// How many namespaces are tried for a dry run that something else may refuse.
 const TRIES: usize = 3;
+/// Generous, because this machine's clock may differ from the holder's.
+const LEASE_LAPSED: SignedDuration = SignedDuration::from_mins(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,6 +66,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let installed = Installed::find(&client).await?;
         if let Some(installed) = &installed {
             report.certificates(&client, &installed.namespace).await;
+            report.controllers(&client, &installed.namespace).await;
             Box::pin(report.webhooks(&client, installed)).await?;
         } else {
             report.add(
@@ -144,6 +149,26 @@ impl Checks {
                 Ok(None) => self.add(Level::Problem, target, "does not exist"),
                 Err(error) => self.unreadable(target, Failure::code_of(&error), format!("{error:#}")),
             }
+        }
+    }
+
+    async fn controllers(&mut self, client: &Client, namespace: &str) {
+        let subject = format!("Lease {namespace}/{}", lease::NAME);
+        let found = match bounded(Api::<Lease>::namespaced(client.clone(), namespace).get(lease::NAME)).await {
+            Ok(found) => found,
+            Err(failure) => return self.unreadable(subject, failure.code, failure),
+        };
+        let spec = found.spec.clone().unwrap_or_default();
+        let is_recent = spec.renew_time.is_some_and(|time| Timestamp::now().duration_since(time.0) < LEASE_LAPSED);
+        let Some(holder) = spec.holder_identity.filter(|_| is_recent) else {
+            return self.add(Level::Problem, subject, "no replica holds it, so bundles and statuses are not updated");
+        };
+        let Some(stalls) = found.annotations().get(lease::STALLED) else {
+            return self.add(Level::Ok, subject, format!("{holder} holds it, and no controller is stalled"));
+        };
+        for (controller, time) in stalls.split(", ").filter_map(|stall| stall.split_once(' ')) {
+            let message = format!("has been stalled {time}, waiting for the API server; the log of {holder} says why");
+            self.add(Level::Problem, format!("controller {controller}"), message);
         }
     }
 

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use super::turns::Turns;
 use crate::http::limits::Refusal;
 use crate::inject::Options;
+use crate::inject::freshness::Freshness;
 use crate::json_size::values_in;
 use crate::k8s::Remote;
 use crate::k8s::caches::Caches;
@@ -25,6 +26,8 @@ pub const JSON: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "appli
 /// A review up to this size cannot cost much, whatever it holds. A larger one is measured before it is parsed.
 pub const SMALL_REVIEW: usize = 64 << 10;
 const MAX_VALUES: usize = 100_000;
+const LARGE_REVIEWS_AT_ONCE: usize = 3;
+const POLICY_REVIEWS_AT_ONCE: usize = 4;
 const WAIT_FOR_CACHES: Duration = Duration::from_secs(2);
 pub const WAIT_FOR_TURN: Duration = Duration::from_secs(4);
 
@@ -32,13 +35,15 @@ pub struct Webhooks {
     pub caches: Arc<Caches>,
     pub remote: Arc<Remote>,
     pub injection: Options,
+    pub freshness: Freshness,
     pub large_reviews: Turns,
     pub policy_reviews: Turns,
 }
 
 impl Webhooks {
     pub fn new(caches: Arc<Caches>, remote: Arc<Remote>, injection: Options) -> Self {
-        Self { caches, remote, injection, large_reviews: Turns::new(3), policy_reviews: Turns::new(4) }
+        let (large_reviews, policy_reviews) = (Turns::new(LARGE_REVIEWS_AT_ONCE), Turns::new(POLICY_REVIEWS_AT_ONCE));
+        Self { caches, remote, injection, freshness: Freshness::default(), large_reviews, policy_reviews }
     }
 }
 

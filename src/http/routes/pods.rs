@@ -49,12 +49,13 @@ impl Judge for PodWebhook {
             return Verdict::allow(Vec::new());
         }
 
-        let (caches, remote) = (&*webhooks.caches, &*webhooks.remote);
-        let lookup = Lookup { caches, remote, namespace, is_required: self.required, is_new_pod: before.is_none() };
+        let Webhooks { caches, remote, freshness, .. } = webhooks;
+        let lookup =
+            Lookup { caches, remote, freshness, namespace, is_required: self.required, is_new_pod: before.is_none() };
         let found = match lookup.find(pod).await {
             Ok(found) => found,
             Err(cause) => {
-                warn!(?namespace, ?cause, "cannot look up a pod's namespace");
+                warn!(?namespace, ?cause, "cannot look up what applies to a pod");
                 return self.give_up(&cause);
             }
         };

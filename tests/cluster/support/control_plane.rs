@@ -157,6 +157,11 @@ impl ControlPlane {
         );
     }
 
+    pub fn stop_controller_manager(&self) {
+        let pid = fs::read_to_string(self.folder().join("kube-controller-manager.pid")).unwrap();
+        super::signal(pid.trim().parse().unwrap(), "KILL");
+    }
+
     /// The API server's.
     pub fn port(&self) -> u16 {
         self.processes.port

@@ -14,6 +14,7 @@ mod control_plane;
 pub mod http;
 pub mod load;
 pub mod own_tls;
+pub mod proxy;
 mod server;
 
 use std::net::{TcpListener, UdpSocket};
@@ -74,6 +75,17 @@ pub fn eventually<O: Outcome>(what: &str, mut check: impl FnMut() -> O) -> O::Va
         }
         std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(20), Duration::from_millis(300)));
     }
+}
+
+/// Calls `work` for each number, several at a time.
+pub fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
+    const THREADS: usize = 8;
+    let work = &work;
+    std::thread::scope(|scope| {
+        for first in 0..THREADS {
+            scope.spawn(move || (first..count).step_by(THREADS).for_each(work));
+        }
+    });
 }
 
 fn signal(pid: u32, name: &str) {

@@ -75,6 +75,12 @@ impl Server {
         self.metrics().lines().filter(|line| line.starts_with(prefix)).map(value).sum()
     }
 
+    /// Far above any bound that a test checks. It ends a runaway server before that harms the machine.
+    pub fn cap_memory(&self) {
+        const CAP: u64 = 2 << 30;
+        rlimit::prlimit(self.pid().cast_signed(), rlimit::Resource::DATA, Some((CAP, CAP)), None).unwrap();
+    }
+
     /// A field of /proc/PID/status in MiB: `VmRSS` is the memory now, `VmHWM` its peak.
     pub fn memory(&self, field: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();

@@ -1,0 +1,126 @@
+//! One namespace sends policies and pods that are past the limits.
+
+use serde_json::{Value, json};
+
+use crate::bystander::Bystander;
+use crate::objects::{assert_mentions, core, items, pod, policy, policy_path};
+use crate::support::{Ca, ControlPlane, Server, eventually};
+
+fn listing(keys: usize) -> Value {
+    json!({"sources": [{"configMap": {"name": "big", "keys": vec!["k"; keys]}}]})
+}
+
+fn dry_run(cluster: &ControlPlane, version: &str, spec: &Value) -> String {
+    let path = format!("/apis/rootgraft.dev/{version}/namespaces/noisy/trustpolicies?dryRun=All");
+    cluster.request("POST", &path, &policy(version, "noisy/p", spec)).body
+}
+
+fn review(kind: &str, object: &str) -> String {
+    let request = format!(
+        r#"{{"uid":"1","kind":{{"kind":"{kind}"}},"namespace":"noisy","operation":"CREATE","object":{object}}}"#
+    );
+    format!(r#"{{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","request":{request}}}"#)
+}
+
+#[test]
+fn what_is_past_a_limit_is_refused_by_name_and_harms_no_other_namespace() {
+    let cluster = ControlPlane::start();
+    let server = cluster.serve(&[]);
+    let bystander = Bystander::move_in(&cluster, &server);
+    cluster.namespace("noisy", &json!({}));
+    let big: String = (0..420).map(|number| Ca::new(&format!("Root {number}")).pem).collect();
+    assert!(big.len() > 200_000);
+    cluster.source_config_map("noisy", "big", &json!({"k": big}));
+
+    let spec = listing(20_000);
+    bystander.is_served_during(4, || {
+        assert_mentions(&dry_run(&cluster, "v1", &spec), &["20000 keys, and the limit is 2000"]);
+    });
+    // The most that is allowed, and the most that can be asked for before the reading stops.
+    assert_mentions(&dry_run(&cluster, "v1", &listing(2000)), &["\"kind\":\"TrustPolicy\""]);
+    let spec = json!({"sources": vec![json!({"configMap": {"name": "big"}}); 1000]});
+    bystander.is_served_during(4, || drop(dry_run(&cluster, "v1", &spec)));
+
+    each_limit_holds_in_both_versions(&cluster);
+    bystander.is_served_during(2, huge_reviews(&cluster, &server));
+}
+
+fn each_limit_holds_in_both_versions(cluster: &ControlPlane) {
+    let alpha = |keys| json!({"configMaps": [{"name": "big", "items": vec![json!({"key": "k"}); keys]}]});
+    let terms = vec![json!({"key": "a", "operator": "Exists"}); 201];
+    let cases = [
+        ("v1", listing(300_000), "300000 keys, and the limit is 2000"),
+        ("v1alpha1", alpha(2001), "2001 keys, and the limit is 2000"),
+        ("v1alpha1", alpha(100_000), "limit of 50000 JSON values"),
+        ("v1alpha1", json!({"secrets": vec![json!({"name": "s"}); 1001]}), "1001 sources, and the limit is 1000"),
+        ("v1alpha1", json!({"conversionData": listing(300_000).to_string()}), "limit of 50000 JSON values"),
+        ("v1", json!({"podSelector": {"matchExpressions": terms}}), "201 selector terms, and the limit is 200"),
+    ];
+    for (version, spec, cause) in cases {
+        assert_mentions(&dry_run(cluster, version, &spec), &[cause]);
+    }
+}
+
+/// Straight to the server, since the API server would not get through them as fast.
+fn huge_reviews(cluster: &ControlPlane, server: &Server) -> impl Fn() + Sync {
+    let many = |entry: &str, count| vec![entry; count].join(",");
+    let pod_with = |spec: String| review("Pod", &format!(r#"{{"spec":{{{spec}}}}}"#));
+    let containers = pod_with(format!(r#""containers":[{}]"#, many("{}", 500_000)));
+    let variables = pod_with(format!(r#""containers":[{{"env":[{}]}}]"#, many("{}", 500_000)));
+    let keys = review("TrustPolicy", &policy("v1", "noisy/p", &listing(300_000)).to_string());
+    let cases = [
+        ("/mutate/pods", containers.clone(), true, "500000 containers, and the limit is 256"),
+        ("/mutate/required-pods", containers, false, "500000 containers, and the limit is 256"),
+        ("/mutate/pods", variables, true, "limit of 100000 JSON values"),
+        ("/validate/policies", keys, false, "300000 keys"),
+    ];
+    move || {
+        for (path, body, is_allowed, cause) in &cases {
+            let reply =
+                eventually("it has its turn", || Some(server.post(cluster, path, body)).filter(|it| it.status != 429));
+            assert_eq!(reply.json()["response"]["allowed"], *is_allowed);
+            assert_mentions(&reply.body, &[cause]);
+        }
+    }
+}
+
+#[test]
+fn a_stored_policy_past_a_limit_keeps_its_bundle_and_can_be_read_and_deleted() {
+    let cluster = ControlPlane::start();
+    let mut server = cluster.serve(&[]);
+    cluster.namespace("noisy", &json!({}));
+    let pem = Ca::new("A").pem;
+    cluster.source_config_map("noisy", "big", &json!({"k": pem}));
+    cluster.policy("noisy/p", &listing(1));
+    cluster.reason("noisy/p", "Published");
+    cluster.injects("noisy", &["rootgraft-local-p"]);
+    cluster.create(&core("noisy", "pods"), &pod("app"));
+
+    cluster.stop_checking_policies();
+    cluster.patch(&policy_path("v1", "noisy/p"), &json!({"spec": listing(300_000)}));
+    cluster.policy("noisy/never", &listing(2001));
+    server.stop();
+    let server = cluster.serve(&[]);
+    server.cap_memory();
+    assert_mentions(
+        &cluster.reason("noisy/p", "LimitExceeded"),
+        &["last good bundle", "300000 keys, and the limit is 2000"],
+    );
+    assert_mentions(&cluster.reason("noisy/never", "LimitExceeded"), &["not applied"]);
+    cluster
+        .status("noisy/p", |status| status["stalePods"] == 0 && status["missedPods"] == 0 && status["namespaces"] == 1);
+    cluster.injects("noisy", &["rootgraft-local-p"]);
+    cluster.delete(&core("noisy", "configmaps/rootgraft-local-p"));
+    cluster.publishes("noisy", "rootgraft-local-p", &[&pem]);
+
+    assert_eq!(cluster.get(&policy_path("v1", "noisy/p"))["spec"], listing(300_000));
+    let listed = cluster.get("/apis/rootgraft.dev/v1alpha1/trustpolicies");
+    let [never, whole] = items(&listed["items"]) else { panic!("there are not two policies") };
+    assert_eq!(items(&never["spec"]["configMaps"][0]["items"]).len(), 2001);
+    assert_eq!(whole["spec"]["conversionData"], listing(300_000).to_string());
+    cluster.delete(&policy_path("v1alpha1", "noisy/p"));
+    cluster.delete(&policy_path("v1", "noisy/never"));
+    cluster.injects("noisy", &[]);
+    println!("peak memory {} MiB", server.memory("VmHWM"));
+    assert!(server.memory("VmHWM") < 192);
+}
