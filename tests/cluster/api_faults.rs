@@ -19,8 +19,10 @@ fn serve_through(cluster: &ControlPlane, proxy: &Proxy) -> Server {
 #[test]
 fn a_pod_list_that_hangs_holds_up_only_the_counting_and_shows_as_a_stall() {
     let cluster = ControlPlane::start();
+    let mut first = cluster.serve(&[]);
     cluster.namespace("shop", &json!({}));
     cluster.create(&core("shop", "pods"), &pod("early"));
+    first.stop();
     let proxy = Proxy::start(&cluster, |target| target.starts_with("/api/v1/pods?").then_some(Fault::Hangs));
     let server = serve_through(&cluster, &proxy);
     let pem = Ca::new("A").pem;
@@ -47,9 +49,11 @@ fn a_pod_list_that_hangs_holds_up_only_the_counting_and_shows_as_a_stall() {
 fn watches_that_end_at_once_and_lists_that_break_off_are_tried_again_slowly() {
     const WINDOW: Duration = Duration::from_secs(10);
     let cluster = ControlPlane::start();
+    let mut first = cluster.serve(&[]);
     cluster.namespace("shop", &json!({}));
     cluster.namespace("strict", &json!({"rootgraft.dev/required": "true"}));
     in_parallel(120, |number| drop(cluster.create(&core("shop", "pods"), &pod(&format!("p{number}")))));
+    first.stop();
     let proxy = Proxy::start(&cluster, |target| match target {
         _ if target.contains("watch=true") => Some(Fault::EndsAtOnce),
         _ => (target.starts_with("/api/v1/pods?") && target.contains("continue=")).then_some(Fault::Fails),

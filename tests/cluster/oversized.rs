@@ -117,7 +117,8 @@ fn a_stored_policy_past_a_limit_keeps_its_bundle_and_can_be_read_and_deleted() {
     let listed = cluster.get("/apis/rootgraft.dev/v1alpha1/trustpolicies");
     let [never, whole] = items(&listed["items"]) else { panic!("there are not two policies") };
     assert_eq!(items(&never["spec"]["configMaps"][0]["items"]).len(), 2001);
-    assert_eq!(whole["spec"]["conversionData"], listing(300_000).to_string());
+    let carried: Value = serde_json::from_str(whole["spec"]["conversionData"].as_str().unwrap()).unwrap();
+    assert!(carried == listing(300_000));
     cluster.delete(&policy_path("v1alpha1", "noisy/p"));
     cluster.delete(&policy_path("v1", "noisy/never"));
     cluster.injects("noisy", &[]);
