@@ -111,6 +111,10 @@ spec:
               value: IfNotPresent
             - name: ROOTGRAFT_EXCLUDED_NAMESPACES
               value: "kube-system"
+            - name: ROOTGRAFT_POD_FEATURES
+              value: auto
+            - name: ROOTGRAFT_FIXED_MOUNTS
+              value: "kata*"
             - name: ROOTGRAFT_SECRET_ACCESS
               value: all
             - name: ROOTGRAFT_ROLLOUTS

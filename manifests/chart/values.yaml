@@ -16,6 +16,10 @@ image:
 excludedNamespaces: [kube-system]
 # Names of containers to leave alone in every pod.
 skipContainers: []
+# What injected pods may use: auto, none, or env-files.
+podFeatures: auto
+# RuntimeClasses that cannot follow steered mounts, with * as a wildcard. Their pods mount whole volumes.
+fixedMounts: ["kata*"]
 # `own-namespace` removes the permission to read Secrets elsewhere.
 secretAccess: all
 # `false` removes the permission to restart workloads; `onChange: Rollout` then only reports.

@@ -6,18 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use super::selector::Selector;
 use super::status::TrustStatus;
+use crate::contract::{BUNDLE_VARIABLES, JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, PGSSLROOTCERT};
 
 pub const MAX_SOURCES: usize = 1000;
 /// In all of a policy's sources together.
 pub const MAX_KEYS: usize = 2000;
 /// Bounds what no other limit does. It is several times what a policy at all the others holds.
 pub const MAX_SPEC_VALUES: usize = 50_000;
-pub const JDK_JAVA_OPTIONS: &str = "JDK_JAVA_OPTIONS";
-pub const JAVA_TOOL_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
-
 /// The names that `variables` accepts.
 pub fn known_variables() -> impl Iterator<Item = &'static str> {
-    crate::contract::BUNDLE_VARIABLES.into_iter().chain([JDK_JAVA_OPTIONS, JAVA_TOOL_OPTIONS])
+    BUNDLE_VARIABLES.into_iter().chain([JDK_JAVA_OPTIONS, JAVA_TOOL_OPTIONS, PGSSLROOTCERT])
 }
 
 fn known_variable() -> serde_json::Value {

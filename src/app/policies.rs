@@ -8,6 +8,8 @@ use crate::control;
 use crate::http::routes::judge::Webhooks;
 use crate::http::routes::router;
 use crate::inject::Options;
+use crate::inject::detection::{Detector, FeatureFlag};
+use crate::inject::mounting::FIXED_RUNTIME_CLASSES;
 use crate::inject::skip::MESH_CONTAINERS;
 use crate::k8s::caches::Caches;
 use crate::k8s::{Remote, sync};
@@ -38,6 +40,12 @@ pub struct Args {
     /// Containers that are never injected, by name
     #[arg(long, env = "ROOTGRAFT_SKIP_CONTAINERS", value_name = "NAMES", value_delimiter = ',', default_value = MESH_CONTAINERS)]
     skip_containers: Vec<String>,
+    /// What injected pods may use: `auto`, `none`, or a list of `env-files`
+    #[arg(long, env = "ROOTGRAFT_POD_FEATURES", value_name = "FEATURES", default_value = "auto")]
+    pod_features: FeatureFlag,
+    /// RuntimeClasses whose pods mount whole volumes, with * as a wildcard
+    #[arg(long, env = "ROOTGRAFT_FIXED_MOUNTS", value_name = "NAMES", value_delimiter = ',', default_value = FIXED_RUNTIME_CLASSES)]
+    fixed_mounts: Vec<String>,
     /// Where policies may read Secrets
     #[arg(long, env = "ROOTGRAFT_SECRET_ACCESS", value_name = "SCOPE", default_value = "all")]
     secret_access: SecretAccess,
@@ -63,6 +71,7 @@ pub struct Policies {
     caches: Arc<Caches>,
     remote: Arc<Remote>,
     injection: Options,
+    pub detector: Arc<Detector>,
 }
 
 impl Policies {
@@ -80,18 +89,22 @@ impl Policies {
             pull_policy: args.init_pull_policy,
             pull_secret: args.init_pull_secret,
             skip_containers: installation.skip_containers.clone(),
+            fixed_mounts: args.fixed_mounts,
         };
         let remote = Arc::new(Remote { client, installation: installation.into(), metrics });
-        Self { caches: Arc::default(), remote, injection }
+        Self { caches: Arc::default(), remote, injection, detector: Detector::new(args.pod_features).into() }
     }
 
     pub fn router(&self) -> axum::Router {
-        router(Webhooks::new(self.caches.clone(), self.remote.clone(), self.injection.clone()))
+        router(Webhooks::new(self.caches.clone(), self.remote.clone(), self.injection.clone(), self.detector.clone()))
     }
 
     /// Keeps the caches current, for ever.
     pub async fn watch(&self) {
-        Box::pin(sync::run(self.caches.clone(), self.remote.clone())).await;
+        tokio::select! {
+            () = Box::pin(sync::run(self.caches.clone(), self.remote.clone())) => {}
+            () = Box::pin(self.detector.run(&self.remote)) => {}
+        }
     }
 
     pub async fn synced(&self) {

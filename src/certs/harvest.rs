@@ -6,7 +6,7 @@ use super::asn1::{OID, Reader, SEQUENCE, context};
 use super::{Certificate, CertificateSet, ReadError};
 
 const SERVER_AUTH: &[u8] = b"\x2b\x06\x01\x05\x05\x07\x03\x01";
-const ANY_PURPOSE: &[u8] = b"\x55\x1d\x25\x00";
+pub const ANY_PURPOSE: &[u8] = b"\x55\x1d\x25\x00";
 
 #[derive(Default)]
 pub struct Harvest {

@@ -84,30 +84,54 @@ pub fn write<'a>(
         let kept = named.iter().filter(|(alias, found)| found == root && !aliases.contains(alias));
         let mut own: BTreeSet<_> = kept.map(|(alias, _)| alias.clone()).filter(|alias| alias.is_ascii()).collect();
         if own.is_empty() {
-            own.insert(format!("rootgraft-{}", digest(root.der())).into_bytes());
+            own.insert(alias_of(root).into_bytes());
         }
         for alias in own {
-            let (Ok(alias_length), Ok(length)) = (u16::try_from(alias.len()), u32::try_from(root.der().len())) else {
-                continue;
-            };
-            entries.extend(TRUSTED_CERTIFICATE.to_be_bytes());
-            entries.extend(alias_length.to_be_bytes());
-            entries.extend(&alias);
-            // The date of the entry: a fixed one keeps the file repeatable.
-            entries.extend(0_u64.to_be_bytes());
-            entries.extend(b"\0\x05X.509");
-            entries.extend(length.to_be_bytes());
-            entries.extend(root.der());
+            count += u32::from(push_entry(&mut entries, &alias, root).is_some());
             aliases.insert(alias);
-            count += 1;
         }
     }
     let mut store = [JKS, VERSION, count].map(u32::to_be_bytes).concat();
     store.append(&mut entries);
-    let password: Vec<u8> = password.encode_utf16().flat_map(u16::to_be_bytes).collect();
-    let checksum = Sha1::new().chain_update(password).chain_update(CHECKSUM_SALT).chain_update(&store).finalize();
-    store.extend(checksum);
+    store.extend(checksum(&store, password));
     store
+}
+
+/// `None` unless the keystore is whole and has one of these passwords.
+pub(super) fn append(mut store: Vec<u8>, roots: &[&Certificate], passwords: &[&str]) -> Option<Vec<u8>> {
+    let sum = store.split_off(store.len().checked_sub(Sha1::output_size())?);
+    let password = passwords.iter().find(|password| checksum(&store, password) == sum)?;
+    let mut header = Cursor(store.get(4..)?);
+    header.number().filter(|version| *version == VERSION)?;
+    let count = header.number()?.checked_add(roots.len().try_into().ok()?)?;
+    store[8..12].copy_from_slice(&count.to_be_bytes());
+    for root in roots {
+        push_entry(&mut store, alias_of(root).as_bytes(), root)?;
+    }
+    store.extend(checksum(&store, password));
+    Some(store)
+}
+
+pub(super) fn alias_of(root: &Certificate) -> String {
+    format!("rootgraft-{}", digest(root.der()))
+}
+
+fn push_entry(entries: &mut Vec<u8>, alias: &[u8], root: &Certificate) -> Option<()> {
+    let (alias_length, length) = (u16::try_from(alias.len()).ok()?, u32::try_from(root.der().len()).ok()?);
+    entries.extend(TRUSTED_CERTIFICATE.to_be_bytes());
+    entries.extend(alias_length.to_be_bytes());
+    entries.extend(alias);
+    // The date of the entry: a fixed one keeps the file repeatable.
+    entries.extend(0_u64.to_be_bytes());
+    entries.extend(b"\0\x05X.509");
+    entries.extend(length.to_be_bytes());
+    entries.extend(root.der());
+    Some(())
+}
+
+fn checksum(store: &[u8], password: &str) -> Vec<u8> {
+    let password: Vec<u8> = password.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    Sha1::new().chain_update(password).chain_update(CHECKSUM_SALT).chain_update(store).finalize().to_vec()
 }
 
 struct Cursor<'a>(&'a [u8]);

@@ -6,6 +6,7 @@
 mod asn1;
 mod certificate;
 mod error;
+pub mod extend;
 mod harvest;
 pub mod jks;
 mod name;

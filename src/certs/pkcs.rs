@@ -2,14 +2,19 @@
 
 use std::borrow::Cow;
 
-use super::ReadError;
-use super::asn1::{CONSTRUCTED, INTEGER, OCTET_STRING, OID, Reader, SEQUENCE, SET, context};
-use super::harvest::Harvest;
+use super::asn1::{CONSTRUCTED, INTEGER, OCTET_STRING, OID, Reader, SEQUENCE, SET, context, encode};
+use super::harvest::{ANY_PURPOSE, Harvest};
+use super::{Certificate, ReadError, jks};
 
 const DATA: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x07\x01";
 const SIGNED_DATA: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x07\x02";
 const NETSCAPE_SEQUENCE: &[u8] = b"\x60\x86\x48\x01\x86\xf8\x42\x02\x05";
 const BAG: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x0c\x0a\x01";
+const X509_CERTIFICATE: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x09\x16\x01";
+const FRIENDLY_NAME: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x09\x14";
+/// Java trusts only the certificates that have this attribute.
+const TRUSTED_KEY_USAGE: &[u8] = b"\x60\x86\x48\x01\x86\xf9\x66\xad\xca\x7b\x01\x01";
+const BMP_STRING: u8 = 0x1e;
 
 /// Reads the fields of a PKCS#7 ContentInfo. `None` if they are anything else, or damaged.
 pub fn read_pkcs7(mut fields: Reader, harvest: &mut Harvest) -> Option<()> {
@@ -47,6 +52,34 @@ pub fn read_pkcs12(mut fields: Reader, harvest: &mut Harvest) -> Option<()> {
         }
     }
     Some(())
+}
+
+/// Adds one more safe to a PFX. `None` if it is anything else, or has a MAC, which would take its password to renew.
+pub fn append(store: &[u8], roots: &[&Certificate]) -> Option<Vec<u8>> {
+    let mut fields = Reader(store).enter(SEQUENCE)?;
+    let version = fields.expect(INTEGER)?.raw;
+    let safes = plain_data(fields.enter(SEQUENCE)?)?;
+    fields.end()?;
+    let safes = Reader(&safes).expect(SEQUENCE)?.content;
+    let data = |content: &[u8]| tagged(DATA, context(0), &encode(OCTET_STRING, &encode(SEQUENCE, content)));
+    let bags: Vec<u8> = roots.iter().flat_map(|root| trusted_bag(root)).collect();
+    Some(encode(SEQUENCE, &[version, &data(&[safes, &data(&bags)].concat())].concat()))
+}
+
+fn trusted_bag(root: &Certificate) -> Vec<u8> {
+    let alias: Vec<u8> = jks::alias_of(root).encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let attributes = [
+        tagged(FRIENDLY_NAME, SET, &encode(BMP_STRING, &alias)),
+        tagged(TRUSTED_KEY_USAGE, SET, &encode(OID, ANY_PURPOSE)),
+    ];
+    let value = tagged(X509_CERTIFICATE, context(0), &encode(OCTET_STRING, root.der()));
+    let fields = [encode(OID, &[BAG, &[3]].concat()), encode(context(0), &value), encode(SET, &attributes.concat())];
+    encode(SEQUENCE, &fields.concat())
+}
+
+/// The shape that PKCS#12 uses throughout: an OID, and the value that it identifies.
+fn tagged(kind: &[u8], tag: u8, value: &[u8]) -> Vec<u8> {
+    encode(SEQUENCE, &[encode(OID, kind), encode(tag, value)].concat())
 }
 
 fn read_bag(mut bag: Reader, harvest: &mut Harvest) -> Option<()> {

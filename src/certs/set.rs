@@ -34,6 +34,10 @@ impl CertificateSet {
         self.trusted.contains(certificate)
     }
 
+    pub fn get(&self, certificate: &Certificate) -> Option<&Certificate> {
+        self.trusted.get(certificate)
+    }
+
     /// The roots, in an order that depends on nothing but their bytes.
     pub fn iter(&self) -> impl Iterator<Item = &Certificate> {
         self.trusted.iter()

@@ -9,7 +9,8 @@ use super::census::PodRecord;
 use crate::api::selector::Labels;
 use crate::contract::Report;
 use crate::inject::injected::{self, Injected};
-use crate::inject::skip;
+use crate::inject::limits::MAX_CONTAINERS;
+use crate::inject::skip::{self, Skipped};
 use crate::inject::view::{Metadata, Pod, Spec};
 use crate::policy::names;
 use crate::policy::syntax::is_dns_subdomain;
@@ -111,7 +112,8 @@ impl StoredPod {
     pub fn record(&self, skip_containers: &[String]) -> PodRecord {
         let (pod, status) = (&self.pod, &self.status);
         let injected = Injected::find(pod);
-        let helpers = pod.spec.init_containers.iter().filter(|container| injected::is_helper(container));
+        // A pod's author can make any number of containers look like ours.
+        let helpers = pod.spec.init_containers.iter().filter(|it| injected::is_helper(it)).take(MAX_CONTAINERS + 1);
         let reports: Vec<_> = helpers.filter_map(|helper| status.report_of(&helper.name)?.ok()).collect();
         let mut bundles = Vec::new();
         let admitted = injected.admitted_digests();
@@ -127,12 +129,6 @@ impl StoredPod {
         bundles.shrink_to_fit();
 
         let sources = pod.all_containers().flat_map(|container| container.env_from.iter());
-        let mut own_containers = pod
-            .spec
-            .init_containers
-            .iter()
-            .chain(&*pod.spec.containers)
-            .filter(|container| !injected::is_helper(container));
         let has_few_labels = pod.labels().len() <= MAX_LABELS;
         PodRecord {
             labels: if has_few_labels { pod.labels().clone() } else { Labels::new() },
@@ -143,7 +139,7 @@ impl StoredPod {
                 && !self.leaving
                 && !matches!(status.phase.as_str(), "Succeeded" | "Failed")
                 && skip::pod(pod, &injected).is_none()
-                && own_containers.any(|container| skip::container(pod, container, skip_containers).is_none()),
+                && Skipped::in_pod(pod, skip_containers).others().next().is_some(),
             ready: status.conditions.iter().any(|condition| condition.kind == "Ready" && condition.status == "True"),
             owner: self.owner.as_ref().map(|(kind, name)| (kept(kind), kept(name))),
         }

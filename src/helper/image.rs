@@ -6,24 +6,32 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+use std::rc::Rc;
 
+use super::parsed::{ParsedStore, ParsedStores};
 use crate::certs::{self, CertificateSet, MAX_BYTES};
 
 /// How many links one path may pass through. Linux has the same limit.
 const MAX_LINKS: usize = 40;
+/// These keep the helper's memory bounded, whatever the image holds.
+const MAX_NAMES: usize = 5000;
+const MAX_MATCHES: usize = 1000;
+const MAX_WARNINGS: usize = 200;
 
 pub struct Image {
     root: PathBuf,
     variables: BTreeMap<OsString, OsString>,
     warnings: RefCell<Vec<String>>,
+    parsed: RefCell<ParsedStores>,
 }
 
 impl Image {
     pub fn new(root: PathBuf, variables: BTreeMap<OsString, OsString>) -> Self {
-        Self { root, variables, warnings: RefCell::default() }
+        Self { root, variables, warnings: RefCell::default(), parsed: RefCell::default() }
     }
 
     pub fn variable(&self, name: &str) -> Option<&OsStr> {
@@ -42,9 +50,17 @@ impl Image {
     pub fn warn(&self, warning: impl Display) {
         let warning = certs::printable(&warning.to_string());
         let mut warnings = self.warnings.borrow_mut();
-        if !warnings.contains(&warning) {
+        if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
             warnings.push(warning);
         }
+    }
+
+    /// For a warning that must be among the few that fit in the termination message.
+    pub fn warn_first(&self, warning: impl Display) {
+        let warning = certs::printable(&warning.to_string());
+        let mut warnings = self.warnings.borrow_mut();
+        warnings.retain(|other| *other != warning);
+        warnings.insert(0, warning);
     }
 
     pub fn warn_of(&self, path: &Path, problem: Option<impl Display>) {
@@ -68,6 +84,23 @@ impl Image {
         let path = path.as_ref();
         let start = if self.is_own_root() && path.is_relative() { std::env::current_dir()? } else { "/".into() };
         self.follow(start, path, &mut 0)
+    }
+
+    /// Like `canonical`, for a path whose end may not exist yet.
+    pub fn landing(&self, path: &Path) -> PathBuf {
+        self.canonical(path).unwrap_or_else(|_| match (path.parent(), path.file_name()) {
+            (Some(folder), Some(name)) => self.landing(folder).join(name),
+            _ => path.into(),
+        })
+    }
+
+    /// Whether there is anything of this name, even a broken link.
+    pub fn has_entry(&self, path: &Path) -> bool {
+        self.locate(self.landing(path)).symlink_metadata().is_ok()
+    }
+
+    pub fn metadata(&self, path: &Path) -> io::Result<Metadata> {
+        fs::metadata(self.reach(path)?)
     }
 
     fn follow(&self, mut reached: PathBuf, rest: &Path, links: &mut usize) -> io::Result<PathBuf> {
@@ -111,7 +144,10 @@ impl Image {
     /// The names in a folder, sorted.
     pub fn list(&self, folder: &Path) -> io::Result<Vec<OsString>> {
         let names = fs::read_dir(self.reach(folder)?)?.map(|entry| Ok(entry?.file_name()));
-        let mut names = names.collect::<io::Result<Vec<_>>>()?;
+        let mut names = names.take(MAX_NAMES + 1).collect::<io::Result<Vec<_>>>()?;
+        if names.len() > MAX_NAMES {
+            return Err(io::Error::other(format!("it has more than {MAX_NAMES} entries")));
+        }
         names.sort();
         Ok(names)
     }
@@ -128,36 +164,42 @@ impl Image {
                     .filter(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
                     .map(move |name| folder.join(name))
             };
-            folders.into_iter().flat_map(children).collect()
+            folders.into_iter().flat_map(children).take(MAX_MATCHES).collect()
         })
     }
 
     pub fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         let path = self.reach(path)?;
-        let metadata = fs::metadata(&path)?;
-        // Opening a pipe would hang the pod, and a huge file would break the memory limit.
-        if !metadata.is_file() {
-            return Err(io::Error::other("not a regular file"));
-        }
-        let Some(size) = usize::try_from(metadata.len()).ok().filter(|size| *size <= MAX_BYTES) else {
-            return Err(io::Error::other(certs::ReadError::TooLarge));
-        };
-        let mut content = Vec::with_capacity(size);
-        File::open(path)?.take(metadata.len()).read_to_end(&mut content)?;
-        Ok(content)
+        read_file(&path, &fs::metadata(&path)?)
     }
 
     /// Reads a file that may be missing. Any other error causes a warning.
     pub fn read_optional(&self, path: &Path) -> Option<Vec<u8>> {
+        self.optional(path, self.read(path))
+    }
+
+    fn optional<T>(&self, path: &Path, outcome: io::Result<T>) -> Option<T> {
         let missing = |error: &io::Error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
-        self.read(path).map_err(|error| self.warn_of(path, Some(error).filter(|error| !missing(error)))).ok()
+        outcome.map_err(|error| self.warn_of(path, Some(error).filter(|error| !missing(error)))).ok()
+    }
+
+    /// The certificates in a file. It is read once, however many links lead to it.
+    pub fn parse(&self, path: &Path) -> io::Result<Rc<ParsedStore>> {
+        let located = self.reach(path)?;
+        let metadata = fs::metadata(&located)?;
+        self.parsed.borrow_mut().get((metadata.dev(), metadata.ino()), || read_file(&located, &metadata))
+    }
+
+    /// The certificates in part of a file.
+    pub fn parse_part(&self, path: &Path, part: &[u8]) -> CertificateSet {
+        self.optional(path, self.parsed.borrow_mut().parse(part)).map(|store| store.roots).unwrap_or_default()
     }
 
     /// Reads the certificates in a file that may be missing. Damage causes a warning.
     pub fn read_store(&self, path: &Path) -> CertificateSet {
-        let (bundle, damage) = certs::read_store(&self.read_optional(path).unwrap_or_default());
-        self.warn_of(path, damage);
-        bundle
+        let Some(store) = self.optional(path, self.parse(path)) else { return CertificateSet::default() };
+        self.warn_of(path, store.damage.as_ref());
+        store.roots.clone()
     }
 
     /// The canonical paths of those that exist, each once.
@@ -171,4 +213,17 @@ impl Image {
         }
         found
     }
+}
+
+fn read_file(path: &Path, metadata: &Metadata) -> io::Result<Vec<u8>> {
+    // Opening a pipe would hang the pod, and a huge file would break the memory limit.
+    if !metadata.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    let Some(size) = usize::try_from(metadata.len()).ok().filter(|size| *size <= MAX_BYTES) else {
+        return Err(io::Error::other(certs::ReadError::TooLarge));
+    };
+    let mut content = Vec::with_capacity(size);
+    File::open(path)?.take(metadata.len()).read_to_end(&mut content)?;
+    Ok(content)
 }

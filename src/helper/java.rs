@@ -1,10 +1,11 @@
-//! Builds the truststore. Java is pointed at ours, so it has to hold all that any JDK in the image trusted.
+//! Finds the image's truststores, and builds ours. Java may be pointed at it, so it holds all that any JDK trusted.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::arguments::Merge;
 use super::image::Image;
-use crate::certs::{self, CertificateSet, jks};
+use crate::certs::{Certificate, CertificateSet, jks};
 
 pub const SUSE_TRUSTSTORE: &str = "/var/lib/ca-certificates/java-cacerts";
 const SYSTEM_TRUSTSTORES: [&str; 4] = [
@@ -30,29 +31,38 @@ const USUAL_HOMES: [&str; 14] = [
     "/layers/*",
     "/*",
 ];
+const MAX_ALIASES: usize = 1000;
 
 pub struct Truststore {
     pub content: Vec<u8>,
-    /// The image's own truststores, which this one replaces.
-    pub replaced: Vec<PathBuf>,
+    /// The canonical paths of those that the system's update tool writes.
+    pub of_system: Vec<PathBuf>,
+    /// The same for those that the JDKs use, the likeliest first. A distribution's JDK uses the system's.
+    pub of_jdks: Vec<PathBuf>,
 }
 
 pub fn truststore(image: &Image, options: &Merge, roots: &CertificateSet, password: &str) -> Truststore {
-    let replaced = image.distinct(SYSTEM_TRUSTSTORES.map(PathBuf::from).into_iter().chain(jdk_truststores(image)));
+    let (of_system, of_jdks) = (image.distinct(SYSTEM_TRUSTSTORES), image.distinct(jdk_truststores(image)));
     let mut all = roots.clone();
-    let mut aliases = Vec::new();
-    for path in replaced.iter().filter(|_| !options.drop_image_certificates) {
-        let content = image.read_optional(path).unwrap_or_default();
-        let (bundle, damage) = certs::read_store(&content);
-        image.warn_of(path, damage);
-        all.merge(bundle);
-        aliases.extend(jks::entries(&content));
+    let mut aliases = BTreeMap::new();
+    for path in image.distinct(of_system.iter().chain(&of_jdks)).iter().filter(|_| !options.drop_image_certificates) {
+        all.merge(image.read_store(path));
+        for (alias, root) in jks::entries(&image.read(path).unwrap_or_default()) {
+            if let Some(kept) = all.get(&root).filter(|_| aliases.len() < MAX_ALIASES && alias.len() < 256) {
+                aliases.entry(alias).or_insert_with(|| kept.clone());
+            }
+        }
     }
-    let loadable = all.iter().filter(|root| {
-        let objection = root.java_objection();
-        objection.inspect(|why| image.warn(format_args!("Java cannot load {}: {why}", root.subject()))).is_none()
-    });
-    Truststore { content: jks::write(loadable, &aliases, password), replaced }
+    let aliases: Vec<_> = aliases.into_iter().collect();
+    let content = jks::write(all.iter().filter(|root| is_loadable(image, root)), &aliases, password);
+    Truststore { content, of_system, of_jdks }
+}
+
+/// Java refuses a whole truststore for one entry that it cannot parse.
+pub fn is_loadable(image: &Image, root: &Certificate) -> bool {
+    root.java_objection()
+        .inspect(|why| image.warn(format_args!("Java cannot load {}: {why}", root.subject())))
+        .is_none()
 }
 
 /// Each JDK's `jssecacerts`, which Java prefers, or else its `cacerts`.

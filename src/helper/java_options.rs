@@ -8,11 +8,10 @@ use std::path::Path;
 
 use super::image::Image;
 use crate::certs::jks::DEFAULT_PASSWORD;
-use crate::contract::{CONTAINER_JAVA_OPTIONS_PREFIX, TRUSTSTORE};
+use crate::contract::{CONTAINER_JAVA_OPTIONS_PREFIX, JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, TRUSTSTORE};
 
-const MASKED_VARIABLE: &str = "JDK_JAVA_OPTIONS";
 /// The JVM reads these by itself.
-const JVM_VARIABLES: [&str; 2] = ["JAVA_TOOL_OPTIONS", "_JAVA_OPTIONS"];
+const JVM_VARIABLES: [&str; 2] = [JAVA_TOOL_OPTIONS, "_JAVA_OPTIONS"];
 /// Start scripts put these on the command line, where they win over ours anyway.
 const SCRIPT_VARIABLES: [&str; 3] = ["JAVA_OPTS", "JVM_OPTS", "CATALINA_OPTS"];
 
@@ -52,12 +51,12 @@ impl JavaOptions {
         for (name, value) in variables {
             if SCRIPT_VARIABLES.contains(&name) {
                 options.likely.extend(split(value));
-            } else if name == MASKED_VARIABLE
+            } else if name == JDK_JAVA_OPTIONS
                 || JVM_VARIABLES.contains(&name)
                 || name.starts_with(CONTAINER_JAVA_OPTIONS_PREFIX)
             {
                 for option in split(value) {
-                    options.add(option, name == MASKED_VARIABLE, &read);
+                    options.add(option, name == JDK_JAVA_OPTIONS, &read);
                 }
             }
         }
@@ -96,13 +95,17 @@ impl JavaOptions {
         }
     }
 
-    /// The image's options, followed by ours. One of ours is left out if the user has set the same property.
+    /// The image's options, followed by ours.
     pub fn argument_file(&self, keep_truststore: bool, added: &[String]) -> Vec<u8> {
+        [self.inherited.clone(), as_argument_file(&self.ours(keep_truststore, added))].concat()
+    }
+
+    /// Our truststore and the `added` options. One is left out if the user has set the same property.
+    pub fn ours(&self, keep_truststore: bool, added: &[String]) -> Vec<String> {
         let truststore =
             (!keep_truststore && !self.chooses_truststore()).then(|| format!("{TRUSTSTORE_PATH}{TRUSTSTORE}"));
         let is_new = |option: &&String| !option.find('=').is_some_and(|equals| self.is_set(&option[..=equals]));
-        let ours = truststore.iter().chain(added).filter(is_new).flat_map(|option| quote(option.as_bytes()));
-        self.inherited.iter().copied().chain(ours).collect()
+        truststore.iter().chain(added).filter(is_new).cloned().collect()
     }
 
     fn is_set(&self, property: &str) -> bool {
@@ -112,6 +115,10 @@ impl JavaOptions {
     fn value(&self, property: &str) -> Option<&[u8]> {
         self.certain.iter().chain(&self.likely).rev().find_map(|option| option.strip_prefix(property.as_bytes()))
     }
+}
+
+pub fn as_argument_file(options: &[String]) -> Vec<u8> {
+    options.iter().flat_map(|option| quote(option.as_bytes())).collect()
 }
 
 /// Splits a variable as Java does: at white space outside quotes, with no escapes.

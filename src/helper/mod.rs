@@ -1,19 +1,22 @@
 //! `rootgraft-init`, which runs in pods. It sees the app's image, and builds the store that the app then mounts.
 //!
-//! A merge reads (`carry`, `roots`, `java`), decides on a tree of files (`layout`), and only then writes (`write`).
-//! A problem in the image only causes a warning. The pod fails only if our own volumes cannot be read or written.
+//! A merge decides which roots to trust (`roots`, `java`), and then gives each container copies of its image's stores
+//! (`steered`) or writes one store for all images (`fixed`). A problem in the image only causes a warning. The pod fails
+//! only if our own volumes cannot be read or written.
 
+mod access;
 mod arguments;
-mod carry;
-mod hash_names;
+mod clients;
+mod fixed;
+mod hashed;
 mod image;
 mod java;
 pub mod java_options;
-mod layout;
+mod parsed;
 mod report;
 mod roots;
-mod tree;
-mod write;
+mod steered;
+mod volume;
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
@@ -25,7 +28,6 @@ use std::{env, io};
 use crate::certs::{self, CertificateSet};
 use crate::contract::{self, Report};
 use arguments::{Invocation, Merge};
-use hash_names::HashNames;
 use image::Image;
 use java_options::JavaOptions;
 
@@ -39,6 +41,16 @@ enum Error {
 
 fn cannot(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| Error::Io { verb, path: path.into(), cause }
+}
+
+/// All that is known before anything is written.
+struct Findings<'a> {
+    image: &'a Image,
+    options: &'a Merge,
+    clients: clients::Clients,
+    roots: roots::Roots,
+    java_options: JavaOptions,
+    truststore: java::Truststore,
 }
 
 /// Runs `rootgraft-init` on the process's arguments.
@@ -69,17 +81,25 @@ fn install(image: &Image) -> Result<(), Error> {
 
 fn merge(image: &Image, options: &Merge) -> Result<Report, Error> {
     let (policies, bundles) = read_policies(image)?;
-    let carried = carry::covered_folders(image);
-    let hash_names = HashNames::survey(image, &carried.tree);
-    let roots = roots::gather(image, options, policies, &hash_names);
+    let store = image.locate(contract::STORE_DIR);
+    if let Err(cause) = volume::clear(&store) {
+        // With fixed mounts, an app can lock the whole volume before its sandbox restarts. It then keeps what it had.
+        if !store.join(volume::BUNDLE).exists() {
+            return Err(cannot("use", Path::new(contract::STORE_DIR))(cause));
+        }
+        let warnings = vec![format!("the store stays as an earlier run left it: {cause}")];
+        return Ok(Report { warnings, ..Report::default() });
+    }
+    let clients = clients::find(image, options);
+    let roots = roots::gather(image, options, policies, &clients);
     let java_options = JavaOptions::from_image(image);
     let truststore = java::truststore(image, options, &roots.bundle, &java_options.password());
     if java_options.chooses_truststore() && !options.keep_truststore {
         image.warn("Java options choose a truststore of their own, so Java will not trust the added roots");
     }
-    let argument_file = java_options.argument_file(options.keep_truststore, &options.java_options);
-    let tree = layout::store(image, options, carried, hash_names, &roots, truststore, argument_file);
-    write::store(image, &tree)?;
+    let findings = Findings { image, options, clients, roots, java_options, truststore };
+    if options.steer { steered::write(&findings) } else { fixed::write(&findings) }?;
+    let Findings { roots, .. } = findings;
     Ok(Report { bundles, certificates: roots.bundle.len(), public_roots: roots.public, warnings: image.warnings() })
 }
 

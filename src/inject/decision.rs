@@ -3,7 +3,9 @@
 
 use std::borrow::Cow;
 
-use super::injected::{Injected, is_helper};
+use super::features::PodFeatures;
+use super::injected::Injected;
+use super::skip::Skipped;
 use super::view::Pod;
 use super::{Grant, Options, ephemeral, inject, limits, skip};
 use crate::bundle::resolved::Contents;
@@ -18,6 +20,7 @@ pub struct Facts<'a> {
     pub offers: Vec<Offer<'a>>,
     pub demands: Demands<'a>,
     pub options: &'a Options,
+    pub features: PodFeatures,
 }
 
 #[derive(Clone, Copy)]
@@ -57,7 +60,7 @@ pub struct Service<'a> {
 }
 
 pub fn decide<'a>(pod: &Pod, injected: &Injected, facts: Facts<'a>) -> Decision<'a> {
-    let Facts { offers, demands, options } = facts;
+    let Facts { offers, demands, options, features } = facts;
     let selection = Selection::new(offers, pod.labels());
     let is_offline = matches!(demands, Demands::Offline { .. });
     // `rootgraft inject` brings its own earlier work up to date.
@@ -77,7 +80,7 @@ pub fn decide<'a>(pod: &Pod, injected: &Injected, facts: Facts<'a>) -> Decision<
                 ..Service::default()
             })
         } else {
-            serve(pod, injected, &selection, demands, options).map_or_else(Ruling::Unserved, Ruling::Served)
+            serve(pod, injected, &selection, demands, options, features).map_or_else(Ruling::Unserved, Ruling::Served)
         };
     Decision { selection, ruling }
 }
@@ -88,6 +91,7 @@ fn serve<'a>(
     selection: &Selection<'a>,
     demands: Demands,
     options: &Options,
+    features: PodFeatures,
 ) -> Result<Service<'a>, String> {
     let named = |offer: &Offer<'a>| {
         let digest = offer.digest.unwrap_or_default();
@@ -110,6 +114,8 @@ fn serve<'a>(
         settings: &selection.settings,
         variables_prefix: &variables_prefix,
         waits_for_variables: matches!(demands, Demands::Required { .. }),
+        features,
+        is_admission: !matches!(demands, Demands::Offline { .. }),
     };
     let injection = inject(pod, injected, &grant, options);
     let variables =
@@ -143,6 +149,5 @@ fn serve<'a>(
 
 /// Whether any of its containers is not left alone on purpose.
 fn wants_trust(pod: &Pod, options: &Options) -> bool {
-    let containers = pod.spec.containers.iter().chain(&*pod.spec.init_containers);
-    containers.filter(|it| !is_helper(it)).any(|it| skip::container(pod, it, &options.skip_containers).is_none())
+    Skipped::in_pod(pod, &options.skip_containers).others().next().is_some()
 }

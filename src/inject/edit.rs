@@ -54,29 +54,30 @@ impl<'a> Editor<'_, 'a> {
 
     fn container(&self, injection: &mut Injection<'a>, path: &str, container: &Container) {
         let target = self.plan.target(container);
-        let wanted = || {
-            target.into_iter().flat_map(|target| target.layout.paths.iter().map(|&path| (target.store.as_str(), path)))
-        };
-        let ours = || container.volume_mounts.iter().filter(|mount| self.injected.has_mount(mount));
-        let is = |mount: &Mount, (name, path): (&str, &str)| mount.name == name && mount.mount_path == path;
-        let unwanted = |mount: &Mount| self.injected.has_mount(mount) && !wanted().any(|wanted| is(mount, wanted));
-        let missing = wanted().filter(|&wanted| !ours().any(|mount| is(mount, wanted)));
-        // Writable, so that the runtime can make the user's mount points and update-ca-certificates still works.
-        let missing: Vec<_> = missing.map(|(name, path)| helpers::mount(name, path, false)).collect();
-        let mounts = [path, "/volumeMounts"].concat();
-        injection.patch.edit_list(&mounts, &container.volume_mounts, unwanted, Position::End, &missing);
-
+        let mut wanted = target.map(|it| it.mounting.mounts(&it.store, &it.layout)).unwrap_or_default();
+        let ours: Vec<_> = container.volume_mounts.iter().filter(|mount| self.injected.has_mount(mount)).collect();
         // A user may point a variable at our bundle too, so ours are only picked out once the store has changed.
-        let store_changed = ours().any(unwanted);
-        let variables = target.map(|target| target.variables);
+        let has_own_mount = |name: &str| wanted.iter().any(|it| it.name == name && it.mount_path == OWN_MOUNT);
+        let store_changed = ours.iter().any(|mount| {
+            target.is_none_or(|it| it.store != mount.name)
+                || (mount.mount_path == OWN_MOUNT && !has_own_mount(&mount.name))
+        });
+        let kept: Vec<_> = ours.into_iter().filter(|mount| wanted.iter().any(|it| it.is(mount))).collect();
+        wanted.retain(|it| !kept.iter().any(|mount| it.is(mount)));
+        let unwanted =
+            |mount: &Mount| self.injected.has_mount(mount) && !kept.iter().any(|it| std::ptr::eq(*it, mount));
+        let mounts = [path, "/volumeMounts"].concat();
+        injection.patch.edit_list(&mounts, &container.volume_mounts, unwanted, Position::End, &wanted);
+
         let environment = Environment {
             container,
-            variables,
+            supply: target.map(|target| &target.supply),
+            store: target.map_or("", |target| &target.store),
             config_map_prefix: self.grant.variables_prefix,
             waits_for_config_map: self.grant.waits_for_variables,
         };
         if environment.write(&mut injection.patch, path, |variable| store_changed && self.looks_like_ours(variable)) {
-            injection.variables.extend(variables);
+            injection.variables.extend(target.map(|target| target.supply.variables));
         }
     }
 
@@ -109,11 +110,16 @@ impl<'a> Editor<'_, 'a> {
         let unwanted = |container: &Container| is_helper(container) && !is_kept(container);
         let remaining: Vec<_> = list.iter().filter(|container| !unwanted(container)).collect();
         let position = remaining.into_iter().rposition(is_kept).map_or(0, |last| last + 1);
-        wanted.retain(|helper| kept.iter().all(|kept| kept.name != helper.name));
+        for (index, found) in list.iter().enumerate().filter(|(_, container)| is_kept(container)) {
+            // Its containers may have gained mounts since our last call.
+            let helper = wanted.extract_if(.., |helper| helper.name == found.name).next();
+            if let Some(helper) = helper.filter(|helper| !helper.command.iter().eq(found.command.iter())) {
+                patch.add(&format!("/spec/initContainers/{index}/command"), &helper.command);
+            }
+        }
         patch.edit_list("/spec/initContainers", list, unwanted, Position::At(position), &wanted);
     }
 
-    /// A store's name stands for its flags.
     fn is_same(&self, found: &Container, helper: &Helper) -> bool {
         let proxy = self.grant.settings.proxy.values.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         found.name == helper.name

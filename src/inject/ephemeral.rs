@@ -1,13 +1,16 @@
 //! Ephemeral containers. They can add no volume and no helper, so they borrow a store that the pod has.
 
-use super::environment::{Environment, JavaChoice};
+use super::Options;
+use super::environment::Environment;
 use super::helpers::mount;
 use super::injected::Injected;
+use super::java::JavaChoice;
 use super::mounts::Layout;
+use super::skip::Skipped;
+use super::supply::{Supply, permitted};
 use super::view::{Container, Pod};
-use super::{Options, skip};
-use crate::api::trust::JDK_JAVA_OPTIONS;
-use crate::contract::{ANCHOR_MOUNTS, OWN_MOUNT};
+use crate::contract::steering::CERTS;
+use crate::contract::{ANCHOR_MOUNTS, JDK_JAVA_OPTIONS, OWN_MOUNT};
 use crate::policy::names;
 use crate::policy::settings::{Settings, Variables};
 use crate::review::patch::{Patch, Position};
@@ -15,20 +18,23 @@ use crate::review::patch::{Patch, Position};
 /// Only containers that are not in `before` are touched: the others can no longer change.
 pub fn inject(pod: &Pod, before: &Pod, settings: &Settings, options: &Options) -> Patch {
     let injected = Injected::find(pod);
+    let skipped = Skipped::in_pod(pod, &options.skip_containers);
     let mut patch = Patch::default();
     for (index, container) in pod.spec.ephemeral_containers.iter().enumerate() {
         let is_new = before.spec.ephemeral_containers.iter().all(|old| old.name != container.name);
-        if !is_new
-            || injected.store_of(container).is_some()
-            || skip::container(pod, container, &options.skip_containers).is_some()
-        {
+        if !is_new || injected.store_of(container).is_some() || skipped.reason(container).is_some() {
             continue;
         }
         let Some((donor, name)) = donor(pod, &injected, container) else { continue };
         let mut layout = Layout::of(pod, &injected, container);
         // They may not use subPath.
         layout.paths.retain(|path| !ANCHOR_MOUNTS.contains(path));
-        let mut variables = layout.variables(settings);
+        // A steered store shows the other containers' links, so it is read-only, and has no room for a mount point.
+        let is_steered = injected.steering_helpers().any(|helper| helper.name == name);
+        if is_steered {
+            layout.paths.retain(|path| [CERTS, OWN_MOUNT].contains(path));
+        }
+        let mut variables = permitted(&layout, settings);
         let without_java;
         let shares_all =
             is_alike(pod, donor, container) && !layout.nests && !JavaChoice::of(container, &layout).keeps_truststore;
@@ -41,7 +47,7 @@ pub fn inject(pod: &Pod, before: &Pod, settings: &Settings, options: &Options) -
             variables = &without_java;
         }
         let pointer = format!("/spec/ephemeralContainers/{index}");
-        let mounts: Vec<_> = layout.paths.iter().map(|path| mount(name, path, !shares_all)).collect();
+        let mounts: Vec<_> = layout.paths.iter().map(|path| mount(name, path, is_steered || !shares_all)).collect();
         patch.edit_list(
             &[&pointer, "/volumeMounts"].concat(),
             &container.volume_mounts,
@@ -51,7 +57,8 @@ pub fn inject(pod: &Pod, before: &Pod, settings: &Settings, options: &Options) -
         );
         Environment {
             container,
-            variables: Some(variables),
+            supply: Some(&Supply::plain(variables)),
+            store: name,
             config_map_prefix: names::VARIABLES,
             waits_for_config_map: false,
         }

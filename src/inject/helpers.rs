@@ -1,11 +1,14 @@
 //! The init containers and volumes that we add.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 
 use super::injected::INSTALLER_PROGRAM;
+use super::mounting::Mounting;
 use super::plan::{Plan, Store};
 use super::variable::RECORDED;
-use super::view::{Container, Pod, Resources, SeLinux};
+use super::view::{Container, Mount, Pod, Resources, SeLinux};
 use super::{Grant, Options};
 use crate::contract;
 use crate::policy::names::BUNDLE_KEY;
@@ -20,7 +23,7 @@ pub struct Helper<'a> {
     pub image: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     image_pull_policy: Option<&'a str>,
-    command: Vec<&'a str>,
+    pub command: Vec<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     working_dir: Option<&'a str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -34,12 +37,20 @@ pub struct Helper<'a> {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NewMount<'a> {
-    name: &'a str,
-    mount_path: &'static str,
+    pub name: &'a str,
+    pub mount_path: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    sub_path: Option<&'static str>,
+    pub sub_path: Option<Cow<'static, str>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    read_only: bool,
+    pub read_only: bool,
+}
+
+impl NewMount<'_> {
+    pub fn is(&self, found: &Mount) -> bool {
+        (self.name, self.mount_path) == (&found.name, &found.mount_path)
+            && self.sub_path.as_deref() == found.sub_path.as_deref()
+            && self.read_only == found.read_only.unwrap_or_default()
+    }
 }
 
 /// The app's identity and none of its privileges.
@@ -109,8 +120,7 @@ pub fn containers<'a>(pod: &Pod, plan: &'a Plan, grant: &'a Grant, options: &'a 
     let installer = Helper {
         image: &options.init_image,
         image_pull_policy: options.pull_policy.as_deref(),
-        command: vec![INSTALLER_PROGRAM, contract::INSTALL],
-
+        command: vec![INSTALLER_PROGRAM.into(), contract::INSTALL.into()],
         env: grant
             .settings
             .proxy
@@ -128,8 +138,6 @@ pub fn containers<'a>(pod: &Pod, plan: &'a Plan, grant: &'a Grant, options: &'a 
 }
 
 fn merger<'a>(pod: &Pod, plan: &'a Plan, grant: &'a Grant, store: &'a Store) -> Helper<'a> {
-    let flags = grant.settings.helper_flags.iter().map(String::as_str);
-    let flags = flags.chain(store.java.keeps_truststore.then_some(contract::KEEP_TRUSTSTORE));
     let lookups = store.java.lookups.iter().enumerate().map(|(index, (config_map, key))| {
         serde_json::json!({
             "name": format!("{}{index}", contract::CONTAINER_JAVA_OPTIONS_PREFIX),
@@ -144,7 +152,7 @@ fn merger<'a>(pod: &Pod, plan: &'a Plan, grant: &'a Grant, store: &'a Store) -> 
         store.model.volume_mounts.iter().any(|mount| folder.starts_with(mount.mount_path.trim_end_matches('/')))
     };
     Helper {
-        command: [contract::HELPER, contract::MERGE].into_iter().chain(flags).collect(),
+        command: merge_command(plan, grant, store),
         working_dir: store.model.working_dir.as_deref().map(|folder| if is_mounted(folder) { "/" } else { folder }),
         env: lookups.chain(properties).collect(),
         volume_mounts: vec![
@@ -155,6 +163,25 @@ fn merger<'a>(pod: &Pod, plan: &'a Plan, grant: &'a Grant, store: &'a Store) -> 
         ],
         ..modelled_on(pod, store.model, &store.name)
     }
+}
+
+fn merge_command<'a>(plan: &Plan, grant: &'a Grant, store: &Store) -> Vec<Cow<'a, str>> {
+    let mut command: Vec<Cow<str>> = vec![contract::HELPER.into(), contract::MERGE.into()];
+    command.extend(grant.settings.helper_flags.iter().map(Cow::from));
+    command.extend(store.java.keeps_truststore.then_some(contract::KEEP_TRUSTSTORE.into()));
+    if store.is_fixed {
+        return command;
+    }
+    // The kubelet expands `$(NAME)` in a command, and reads `$$` as `$`.
+    let flag = |name: &str, text: &str| Cow::from([name, &text.replace('$', "$$")].concat());
+    command.extend(grant.settings.steering_flags.iter().map(Cow::from));
+    command.extend(plan.extra_stores.iter().map(|path| flag(contract::EXTRA_STORE, path)));
+    for target in plan.targets.iter().filter(|target| target.store == store.name) {
+        if let Mounting::Steered(steering) = &target.mounting {
+            command.push(flag(contract::FOR_CONTAINER, &serde_json::to_string(steering).unwrap_or_default()));
+        }
+    }
+    command
 }
 
 /// Init containers count by their maximum, so copied resources leave quota, LimitRange and the QoS class as they were.
@@ -188,8 +215,7 @@ fn modelled_on<'a>(pod: &Pod, model: &'a Container, name: &'a str) -> Helper<'a>
 }
 
 pub fn mount<'a>(name: &'a str, mount_path: &'static str, read_only: bool) -> NewMount<'a> {
-    let sub_path = contract::ANCHOR_MOUNTS.contains(&mount_path).then_some(contract::ANCHORS);
-    NewMount { name, mount_path, sub_path, read_only }
+    NewMount { name, mount_path, sub_path: None, read_only }
 }
 
 pub fn volume<'a>(name: &'a str, plan: &Plan, grant: &Grant<'a>) -> NewVolume<'a> {

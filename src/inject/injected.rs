@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::variable::RECORDED;
 use super::view::{Container, Mount, Pod, VariableSource, Volume};
 use crate::contract;
-use crate::policy::names;
+use crate::contract::steering::LINKS_MOUNT;
+use crate::policy::names::{self, STORE};
 
 /// `config map=digest` for each bundle at admission, joined by commas. The digest is empty if the pod had to wait.
 pub const BUNDLES: &str = "rootgraft.dev/bundles";
@@ -19,9 +20,7 @@ pub const INSTALLER_PROGRAM: &str = "/rootgraft-init";
 pub const INSTALLER: &str = "rootgraft-install";
 pub const BIN_VOLUME: &str = "rootgraft-bin";
 pub const ROOTS_VOLUME: &str = "rootgraft-roots";
-/// Starts the name of a store's volume, and of the container that fills it.
-pub const STORE: &str = "rootgraft-store-";
-/// How much of a digest follows.
+/// How much of a digest follows `STORE`.
 pub const STORE_DIGITS: usize = 12;
 
 pub fn is_helper(container: &Container) -> bool {
@@ -39,8 +38,16 @@ pub fn variables_config_map(source: &VariableSource) -> Option<&str> {
         .filter(|name| name.starts_with(names::VARIABLES) || name.starts_with(names::OFFLINE_VARIABLES))
 }
 
+/// The entries of `envFrom` that are not ours.
+pub fn own_sources(container: &Container) -> impl Iterator<Item = &VariableSource> {
+    container.env_from.iter().filter(|source| variables_config_map(source).is_none())
+}
+
 fn is_store_path(path: &str) -> bool {
-    path == contract::OWN_MOUNT || contract::SYSTEM_MOUNTS.contains(&path) || contract::ANCHOR_MOUNTS.contains(&path)
+    path == contract::OWN_MOUNT
+        || path.starts_with(LINKS_MOUNT)
+        || contract::SYSTEM_MOUNTS.contains(&path)
+        || contract::ANCHOR_MOUNTS.contains(&path)
 }
 
 pub struct Injected<'a> {
@@ -91,6 +98,16 @@ impl<'a> Injected<'a> {
     /// The volume of the store that a container mounts.
     pub fn store_of(&self, container: &'a Container) -> Option<&'a str> {
         container.volume_mounts.iter().find(|mount| self.has_mount(mount)).map(|mount| mount.name.as_str())
+    }
+
+    pub fn is_steered(&self, container: &Container) -> bool {
+        container.volume_mounts.iter().any(|mount| mount.mount_path == LINKS_MOUNT && self.has_mount(mount))
+    }
+
+    /// The helpers that steer mounts.
+    pub fn steering_helpers(&self) -> impl Iterator<Item = &'a Container> {
+        let helpers = self.pod.spec.init_containers.iter().filter(|container| is_helper(container));
+        helpers.filter(|helper| helper.command.iter().any(|word| word == contract::STEER))
     }
 
     pub fn installer(&self) -> Option<&'a Container> {

@@ -8,7 +8,7 @@ use super::view::Pod;
 use crate::json_size::Size;
 
 /// These two count the pod's own, so that it is still within them when it comes back with ours.
-const MAX_CONTAINERS: usize = 256;
+pub const MAX_CONTAINERS: usize = 256;
 const MAX_VOLUMES: usize = 1000;
 
 pub fn excess(pod: &Pod, injected: &Injected) -> Option<String> {

@@ -5,24 +5,30 @@
 //! copy all take one path.
 
 pub mod decision;
+pub mod detection;
 mod edit;
 mod environment;
 mod ephemeral;
 pub mod facts;
+pub mod features;
 pub mod freshness;
 #[cfg(test)]
 mod generator;
 mod helpers;
 pub mod injected;
+mod java;
 pub mod limits;
+pub mod mounting;
 pub mod mounts;
 mod plan;
 pub mod skip;
+mod supply;
 #[cfg(test)]
 mod tests;
 pub mod variable;
 pub mod view;
 
+use self::features::PodFeatures;
 use self::injected::Injected;
 use self::plan::Plan;
 use self::view::Pod;
@@ -36,6 +42,8 @@ pub struct Options {
     pub pull_policy: Option<String>,
     pub pull_secret: Option<String>,
     pub skip_containers: Vec<String>,
+    /// Patterns for the RuntimeClasses whose pods get fixed mounts.
+    pub fixed_mounts: Vec<String>,
 }
 
 /// What the policies give a pod.
@@ -47,6 +55,9 @@ pub struct Grant<'a> {
     pub variables_prefix: &'a str,
     /// Whether a container is kept from starting until that ConfigMap is there.
     pub waits_for_variables: bool,
+    pub features: PodFeatures,
+    /// Whether other webhooks may have had the pod between two of our calls.
+    pub is_admission: bool,
 }
 
 pub struct Injection<'a> {

@@ -1,7 +1,8 @@
-//! Where a container can take our store, given its own mounts. The user's always win.
+//! What a container's own mounts leave room for. The user's always win.
 
 use super::injected::Injected;
 use super::view::{Container, Pod};
+use crate::contract::steering::LINKS_MOUNT;
 use crate::contract::{ANCHOR_MOUNTS, OWN_MOUNT, SYSTEM_MOUNTS};
 
 /// Folders that our store lands on in some family of images.
@@ -40,7 +41,7 @@ const JAVA_STORE_ENDINGS: [&str; 4] =
 
 #[derive(Debug, Default)]
 pub struct Layout<'a> {
-    /// Where our store, or its file of anchors, goes.
+    /// With fixed mounts, where our store, or its file of anchors, goes.
     pub paths: Vec<&'static str>,
     /// A mount of the user's that is, or hides, the system's store.
     pub own_store: Option<&'a str>,
@@ -50,6 +51,12 @@ pub struct Layout<'a> {
     pub blocks_variables: Option<&'a str>,
     /// Whether the runtime will make mount points inside the store, which other containers must then not share.
     pub nests: bool,
+    /// Whether it will make one in `OWN_MOUNT`.
+    pub nests_in_own: bool,
+    /// Whether a mount of the user's takes the place of our links.
+    pub blocks_steering: bool,
+    /// The user's mounts that the helper has to keep clear of.
+    pub own_mounts: Vec<String>,
 }
 
 impl<'a> Layout<'a> {
@@ -87,6 +94,12 @@ impl<'a> Layout<'a> {
             .find_map(|folder| below(path, folder))
             .filter(|rest| !rest.is_empty());
         self.nests |= inside.is_some();
+        self.nests_in_own |= inside.is_some() && below(path, OWN_MOUNT).is_some();
+        self.blocks_steering |= path.is_empty() || below(path, LINKS_MOUNT).is_some();
+        // The helper keeps out of this folder anyway, and nearly every pod has its token there.
+        if below(path, "/var/run").is_none() {
+            self.own_mounts.push(path.clone());
+        }
         let replaces_entry =
             inside.is_some_and(|rest| STORE_ENTRIES.iter().any(|entry| below(&rest[1..], entry).is_some()));
         let hides_store = STORE_FOLDERS.iter().chain(&STORE_LINKS).any(|store| below(store, path).is_some());

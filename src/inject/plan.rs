@@ -1,12 +1,15 @@
 //! Which containers get which store, and under what names.
 
-use super::environment::JavaChoice;
 use super::injected::{self, Injected};
+use super::java::JavaChoice;
+use super::mounting::{Mounting, Wishes, may_run_first};
 use super::mounts::Layout;
+use super::skip::Skipped;
+use super::supply::Supply;
 use super::view::{Container, Pod};
-use super::{Grant, Options, skip};
+use super::{Grant, Options};
 use crate::contract::digest;
-use crate::policy::settings::Variables;
+use crate::policy::names::STORE;
 
 pub struct Plan<'a> {
     pub installer: String,
@@ -14,6 +17,8 @@ pub struct Plan<'a> {
     pub roots_volume: String,
     pub stores: Vec<Store<'a>>,
     pub targets: Vec<Recipient<'a>>,
+    /// The stores that the pod's annotation names.
+    pub extra_stores: Vec<&'a str>,
     pub warnings: Vec<String>,
     pub unreachable: Vec<&'a str>,
 }
@@ -24,17 +29,19 @@ pub struct Store<'a> {
     /// The container whose image, identity and resources the helper takes: the one with the most memory.
     pub model: &'a Container,
     pub java: JavaChoice<'a>,
+    pub is_fixed: bool,
 }
 
 pub struct Recipient<'a> {
     pub container: &'a Container,
     pub store: String,
     pub layout: Layout<'a>,
-    pub variables: &'a Variables,
+    pub mounting: Mounting,
+    pub supply: Supply<'a>,
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(pod: &'a Pod, injected: &Injected, grant: &Grant<'a>, options: &Options) -> Self {
+    pub fn new(pod: &'a Pod, injected: &Injected, grant: &Grant<'a>, options: &'a Options) -> Self {
         let free = |name: &str| free_name(pod, injected, name);
         let mut plan = Self {
             installer: free(injected::INSTALLER),
@@ -42,45 +49,58 @@ impl<'a> Plan<'a> {
             roots_volume: free(injected::ROOTS_VOLUME),
             stores: Vec::new(),
             targets: Vec::new(),
+            extra_stores: Vec::new(),
             warnings: Vec::new(),
             unreachable: Vec::new(),
         };
-        let containers = pod.spec.containers.iter().chain(&*pod.spec.init_containers);
-        for container in containers.filter(|container| !grant.bundles.is_empty() && !injected::is_helper(container)) {
-            if skip::container(pod, container, &options.skip_containers).is_none() {
-                plan.serve(pod, injected, grant, container);
-            }
+        let wishes = Wishes::of(pod, options);
+        for container in Skipped::in_pod(pod, &options.skip_containers).others().filter(|_| !grant.bundles.is_empty()) {
+            plan.serve(pod, injected, grant, &wishes, container);
+        }
+        if !plan.stores.is_empty() {
+            plan.warnings.extend(wishes.warnings);
+            plan.extra_stores = wishes.stores;
         }
         plan
     }
 
-    fn serve(&mut self, pod: &Pod, injected: &Injected, grant: &Grant<'a>, container: &'a Container) {
-        let layout = Layout::of(pod, injected, container);
+    fn serve(&mut self, pod: &Pod, injected: &Injected, grant: &Grant<'a>, wishes: &Wishes, container: &'a Container) {
+        let mut layout = Layout::of(pod, injected, container);
         self.warnings.extend(layout.warnings(&container.name));
         if layout.paths.is_empty() {
             return self.unreachable.push(&container.name);
         }
+        let may_run_first = grant.is_admission && may_run_first(pod, injected, container);
+        let mut mounting = Mounting::choose(pod, container, &mut layout, wishes, may_run_first);
+        let supply = Supply::choose(container, &layout, &mounting, grant);
+        if let Mounting::Steered(steering) = &mut mounting {
+            steering.variables = supply.route();
+        }
+
         let java = JavaChoice::of(container, &layout);
-        // Named after all that decides its contents: a later pass keeps a store exactly if it is still right.
-        let owner = if layout.nests { container.name.as_str() } else { "" };
+        // Named after all that decides a container's variables: a later pass replaces those if the name has changed.
+        let is_fixed = matches!(mounting, Mounting::Fixed);
+        let variant = match (is_fixed, layout.nests, grant.features.env_files) {
+            // The runtime makes mount points in it, which other containers must not see.
+            (true, true, _) => container.name.as_str(),
+            (true, false, _) => "",
+            (false, _, true) => "steered, with files",
+            (false, _, false) => "steered, without files",
+        };
         let identity = format!(
-            "{} {:?} {java:?} {owner} {} {}",
+            "{} {:?} {java:?} {variant} {} {}",
             container.image(),
             pod.user_of(container),
             grant.settings.digest,
             grant.settings.proxy.digest
         );
-        let name = free_name(
-            pod,
-            injected,
-            &[injected::STORE, &digest(identity.as_bytes())[..injected::STORE_DIGITS]].concat(),
-        );
+        let name = free_name(pod, injected, &[STORE, &digest(identity.as_bytes())[..injected::STORE_DIGITS]].concat());
         match self.stores.iter_mut().find(|store| store.name == name) {
             Some(store) if memory_limit(container) > memory_limit(store.model) => store.model = container,
             Some(_) => {}
-            None => self.stores.push(Store { name: name.clone(), model: container, java }),
+            None => self.stores.push(Store { name: name.clone(), model: container, java, is_fixed }),
         }
-        self.targets.push(Recipient { container, store: name, variables: layout.variables(grant.settings), layout });
+        self.targets.push(Recipient { container, store: name, layout, mounting, supply });
     }
 
     /// The container whose identity and resources the installer takes.

@@ -1,6 +1,8 @@
 //! Which pods and containers are left alone.
 
-use super::injected::Injected;
+use std::collections::HashSet;
+
+use super::injected::{Injected, is_helper};
 use super::view::{Container, NodeTerm, Pod};
 use crate::policy::names;
 
@@ -39,17 +41,37 @@ pub fn says_false(value: Option<&str>) -> bool {
     value.is_some_and(|value| value.trim().eq_ignore_ascii_case("false"))
 }
 
-/// Why one of the user's containers is left alone, if it is.
-pub fn container(pod: &Pod, container: &Container, always_skipped: &[String]) -> Option<&'static str> {
-    let mut listed = pod.annotation(SKIP_CONTAINERS).unwrap_or_default().split(|c: char| c == ',' || c.is_whitespace());
-    if listed.any(|name| name == container.name) {
-        Some("the annotation rootgraft.dev/skip-containers names it")
-    } else if always_skipped.contains(&container.name) {
-        Some("the server's --skip-containers names it")
-    } else if container.image().trim().is_empty() {
-        Some("it has no image yet")
-    } else {
-        None
+/// The containers of one pod that are left alone.
+pub struct Skipped<'a> {
+    pod: &'a Pod,
+    annotated: HashSet<&'a str>,
+    always: &'a [String],
+}
+
+impl<'a> Skipped<'a> {
+    pub fn in_pod(pod: &'a Pod, always: &'a [String]) -> Self {
+        let listed = pod.annotation(SKIP_CONTAINERS).into_iter();
+        let annotated = listed.flat_map(|list| list.split(|c: char| c == ',' || c.is_whitespace())).collect();
+        Self { pod, annotated, always }
+    }
+
+    /// Why one of the user's containers is left alone, if it is.
+    pub fn reason(&self, container: &Container) -> Option<&'static str> {
+        if self.annotated.contains(container.name.as_str()) {
+            Some("the annotation rootgraft.dev/skip-containers names it")
+        } else if self.always.contains(&container.name) {
+            Some("the server's --skip-containers names it")
+        } else if container.image().trim().is_empty() {
+            Some("it has no image yet")
+        } else {
+            None
+        }
+    }
+
+    /// The user's containers and init containers that are not left alone.
+    pub fn others(&self) -> impl Iterator<Item = &'a Container> {
+        let containers = self.pod.spec.containers.iter().chain(&*self.pod.spec.init_containers);
+        containers.filter(|container| !is_helper(container) && self.reason(container).is_none())
     }
 }
 

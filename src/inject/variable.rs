@@ -7,8 +7,10 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 
-use crate::api::trust::{JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS};
-use crate::contract::BUNDLE_VARIABLES;
+use crate::contract::{
+    BUNDLE_VARIABLES, CONDA_SSL_VERIFY, JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, OWN_MOUNT, PGSSLROOTCERT, SSL_CERT_DIR,
+};
+use crate::policy::names::STORE;
 
 /// The installer has each proxy variable that we set under this prefix, which tells a later pass that it is ours.
 pub const RECORDED: &str = "ROOTGRAFT_SET_";
@@ -28,6 +30,26 @@ pub struct Variable {
 #[serde(rename_all = "camelCase")]
 pub struct ValueFrom {
     pub config_map_key_ref: Option<KeyReference>,
+    pub file_key_ref: Option<FileReference>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FileReference {
+    pub volume_name: String,
+    pub path: String,
+}
+
+impl Variable {
+    /// The file of a store from which it is read, if it is.
+    pub fn store_file(&self) -> Option<&FileReference> {
+        self.value_from.as_ref()?.file_key_ref.as_ref().filter(|file| file.volume_name.starts_with(STORE))
+    }
+
+    /// Whether it leads a client to our files, whoever set it.
+    pub fn names_our_files(&self) -> bool {
+        self.value.as_ref().is_some_and(|value| value.contains(OWN_MOUNT)) || self.store_file().is_some()
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -43,6 +65,7 @@ fn matters(name: &str) -> bool {
         || name.starts_with(RECORDED)
         || BUNDLE_VARIABLES.contains(&name)
         || matches!(name, JDK_JAVA_OPTIONS | JAVA_TOOL_OPTIONS | LAST_JAVA_OPTIONS | TEMURIN_SWITCH)
+        || matches!(name, PGSSLROOTCERT | SSL_CERT_DIR | CONDA_SSL_VERIFY)
 }
 
 #[derive(Deserialize)]
@@ -60,13 +83,13 @@ struct BorrowedName<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'de> Deserialize<'de> for Variable {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Fields)
+        deserializer.deserialize_map(VariableVisitor)
     }
 }
 
-struct Fields;
+struct VariableVisitor;
 
-impl<'de> Visitor<'de> for Fields {
+impl<'de> Visitor<'de> for VariableVisitor {
     type Value = Variable;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {

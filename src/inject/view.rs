@@ -33,6 +33,7 @@ pub struct Spec {
     pub image_pull_secrets: List<Named>,
     pub security_context: Option<Security>,
     pub priority_class_name: Option<String>,
+    pub runtime_class_name: Option<String>,
     pub os: Option<Named>,
     pub node_selector: Option<Labels>,
     pub affinity: Option<Affinity>,
@@ -73,6 +74,7 @@ pub struct VariableSource {
 pub struct Mount {
     pub name: String,
     pub mount_path: String,
+    pub sub_path: Option<String>,
     pub read_only: Option<bool>,
 }
 
@@ -93,12 +95,12 @@ pub struct Volume {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Projected {
-    pub sources: List<Projection>,
+    pub sources: List<ProjectedSource>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Projection {
+pub struct ProjectedSource {
     pub config_map: Option<Named>,
 }
 
@@ -128,6 +130,7 @@ pub struct Security {
     pub run_as_user: Option<i64>,
     pub run_as_group: Option<i64>,
     pub run_as_non_root: Option<bool>,
+    pub read_only_root_filesystem: Option<bool>,
     pub seccomp_profile: Option<Present>,
     pub se_linux_options: Option<SeLinux>,
     pub windows_options: Option<WindowsOptions>,
@@ -197,6 +200,12 @@ impl Pod {
             .into_iter()
             .flatten()
             .find_map(|context| context.run_as_user)
+    }
+
+    pub fn is_known_non_root(&self, container: &Container) -> bool {
+        let mut contexts = [&container.security_context, &self.spec.security_context].into_iter().flatten();
+        let is_demanded = || contexts.find_map(|context| context.run_as_non_root) == Some(true);
+        self.user_of(container).map_or_else(is_demanded, |user| user != 0)
     }
 }
 

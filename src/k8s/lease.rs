@@ -20,6 +20,8 @@ pub const NAME: &str = "rootgraft";
 /// The holder's stalled controllers, such as `count for 40s, report for 20s`. Here `rootgraft status` can read them
 /// with the user's own rights, and they cost no write of their own.
 pub const STALLED: &str = "rootgraft.dev/stalled";
+/// Which pod features the holder has chosen, and why.
+pub const POD_FEATURES: &str = "rootgraft.dev/pod-features";
 /// It is longer than any one call may take.
 const STALLED_AFTER: Duration = Duration::from_secs(15);
 /// Others take over when the Lease has not changed for this long by their own clocks, so skew does not matter.
@@ -32,6 +34,7 @@ const PERIOD: Duration = Duration::from_secs(2);
 pub struct Election {
     api: Api<Lease>,
     metrics: Arc<Metrics>,
+    describe_features: Box<dyn Fn() -> String + Send + Sync>,
     identity: String,
     /// The Lease as last seen, and since when it has been so.
     seen: (LeaseSpec, Instant),
@@ -39,11 +42,16 @@ pub struct Election {
 }
 
 impl Election {
-    pub fn new(client: Client, namespace: &str, metrics: Arc<Metrics>) -> Self {
+    pub fn new(
+        client: Client,
+        namespace: &str,
+        metrics: Arc<Metrics>,
+        describe_features: Box<dyn Fn() -> String + Send + Sync>,
+    ) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.to_owned());
         let identity = format!("{host}_{:016x}", RandomState::new().hash_one(()));
         let seen = (LeaseSpec::default(), Instant::now());
-        Self { api: Api::namespaced(client, namespace), metrics, identity, seen, failing: false }
+        Self { api: Api::namespaced(client, namespace), metrics, describe_features, identity, seen, failing: false }
     }
 
     /// Runs `lead` whenever this replica holds the Lease. Returns only if `lead` does.
@@ -126,6 +134,7 @@ impl Election {
         let stalls: Vec<_> = stalls.map(|(controller, time)| format!("{controller} for {}s", time.as_secs())).collect();
         lease.annotations_mut().remove(STALLED);
         lease.annotations_mut().extend((!stalls.is_empty()).then(|| (STALLED.into(), stalls.join(", "))));
+        lease.annotations_mut().insert(POD_FEATURES.into(), (self.describe_features)());
         if exists {
             bounded(self.api.replace(NAME, &PostParams::default(), &lease)).await?;
         } else {

@@ -5,8 +5,8 @@ use std::sync::{Arc, LazyLock};
 
 use super::compiled::Policy;
 use super::settings::{Settings, Variables};
-use crate::api::trust::{JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, PublicRoots, TrustPolicySpec, known_variables};
-use crate::contract::{self, digest};
+use crate::api::trust::{PublicRoots, TrustPolicySpec, known_variables};
+use crate::contract::{self, ADDITIVE_VARIABLES, JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, digest};
 
 const DEFAULT_VARIABLES: [&str; 6] = [
     "SSL_CERT_FILE",
@@ -16,8 +16,8 @@ const DEFAULT_VARIABLES: [&str; 6] = [
     "DENO_CERT",
     JDK_JAVA_OPTIONS,
 ];
-/// These add to a client's roots. All others replace them.
-const ADDITIVE_VARIABLES: [&str; 2] = ["NODE_EXTRA_CA_CERTS", "DENO_CERT"];
+/// Too seldom needed to be set in every pod, but free where the helper decides.
+const SPARE_VARIABLES: [&str; 2] = [contract::HTTPLIB2_CA_CERTS, contract::PIP_CERT];
 
 static DEFAULT: LazyLock<Arc<Settings>> = LazyLock::new(|| Arc::new(Settings::merge(&[], &mut Vec::new())));
 
@@ -56,8 +56,11 @@ impl Settings {
 
         let proxy: BTreeMap<_, _> = proxy.iter().flat_map(|proxy| proxy.variables.clone()).collect();
         let (mut additive, mut all) = (proxy.clone(), proxy.clone());
+        let (mut steering_flags, mut spare) = (vec![contract::STEER.to_owned()], Vec::new());
         for name in known_variables() {
             let wanted = first(policies, name, warnings, |policy| says_of(name, &policy.spec.trust));
+            steering_flags.extend((wanted == Some(true)).then(|| [contract::ADDED_VARIABLE, name].concat()));
+            spare.extend((wanted.is_none() && SPARE_VARIABLES.contains(&name)).then_some(name));
             if wanted.unwrap_or(DEFAULT_VARIABLES.contains(&name)) {
                 decisions.push(name.into());
                 all.insert(name.into(), value_of(name, java_options));
@@ -68,7 +71,15 @@ impl Settings {
         }
         let all = Variables::new(all);
         let digest = digest(decisions.join(" ").as_bytes());
-        Self { helper_flags, proxy: Variables::new(proxy), additive: Variables::new(additive), all, digest }
+        Self {
+            helper_flags,
+            steering_flags,
+            spare,
+            proxy: Variables::new(proxy),
+            additive: Variables::new(additive),
+            all,
+            digest,
+        }
     }
 }
 

@@ -14,6 +14,8 @@ pub const OFFLINE: &str = "rootgraft-offline-";
 pub const OFFLINE_VARIABLES: &str = "rootgraft-offline-variables-";
 /// The key under which a ConfigMap holds its PEM.
 pub const BUNDLE_KEY: &str = "bundle.pem";
+/// Starts the name of a store's volume, and of the container that fills it.
+pub const STORE: &str = "rootgraft-store-";
 /// The label that every published ConfigMap has.
 pub const SELECTOR: &str = "app.kubernetes.io/managed-by=rootgraft";
 const MAX_NAME: usize = 253;

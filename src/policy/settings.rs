@@ -9,6 +9,10 @@ use super::names;
 pub struct Settings {
     /// For `rootgraft-init merge`.
     pub helper_flags: Vec<String>,
+    /// The same, for steered mounts only.
+    pub steering_flags: Vec<String>,
+    /// More variables that the helper may set, if it needs them.
+    pub spare: Vec<&'static str>,
     /// The proxy's alone.
     pub proxy: Variables,
     /// Those that are safe beside a store of the user's: the additive ones and the proxy's.

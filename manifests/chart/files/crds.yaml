@@ -259,6 +259,7 @@ spec:
                       - PIP_CERT
                       - JDK_JAVA_OPTIONS
                       - JAVA_TOOL_OPTIONS
+                      - PGSSLROOTCERT
                       type: string
                     type: array
                   remove:
@@ -279,6 +280,7 @@ spec:
                       - PIP_CERT
                       - JDK_JAVA_OPTIONS
                       - JAVA_TOOL_OPTIONS
+                      - PGSSLROOTCERT
                       type: string
                     type: array
                 type: object
@@ -953,6 +955,7 @@ spec:
                       - PIP_CERT
                       - JDK_JAVA_OPTIONS
                       - JAVA_TOOL_OPTIONS
+                      - PGSSLROOTCERT
                       type: string
                     type: array
                   remove:
@@ -973,6 +976,7 @@ spec:
                       - PIP_CERT
                       - JDK_JAVA_OPTIONS
                       - JAVA_TOOL_OPTIONS
+                      - PGSSLROOTCERT
                       type: string
                     type: array
                 type: object

@@ -60,6 +60,14 @@ spec:
             - name: ROOTGRAFT_SKIP_CONTAINERS
               value: {{ join "," . | quote }}
             {{- end }}
+            {{- with .Values.podFeatures }}
+            - name: ROOTGRAFT_POD_FEATURES
+              value: {{ . }}
+            {{- end }}
+            {{- if hasKey .Values "fixedMounts" }}
+            - name: ROOTGRAFT_FIXED_MOUNTS
+              value: {{ join "," .Values.fixedMounts | quote }}
+            {{- end }}
             - name: ROOTGRAFT_SECRET_ACCESS
               value: {{ .Values.secretAccess }}
             - name: ROOTGRAFT_ROLLOUTS

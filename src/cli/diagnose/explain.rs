@@ -15,14 +15,15 @@ use crate::api::selector::Labels;
 use crate::api::status::{Condition, READY, TrustStatus};
 use crate::api::trust::known_variables;
 use crate::cli::print;
-use crate::contract::OWN_MOUNT;
+use crate::contract::steering::LINKS_MOUNT;
 use crate::fleet::census::{PodRecord, Standing};
 use crate::fleet::record::StoredPod;
 use crate::inject::Options;
 use crate::inject::decision::{Decision, Demands, Facts, Ruling, decide};
+use crate::inject::features::PodFeatures;
 use crate::inject::injected::{Injected, is_helper, variables_config_map};
 use crate::inject::mounts::Layout;
-use crate::inject::skip::{self, MESH_CONTAINERS};
+use crate::inject::skip::{MESH_CONTAINERS, Skipped};
 use crate::inject::view::Container;
 use crate::k8s::request::bounded;
 use crate::policy::compiled::Policy;
@@ -153,8 +154,11 @@ impl<'a> Case<'a> {
         let in_scope = policies.iter().filter(|(policy, _)| policy.has_in_scope(self.namespace, self.namespace_labels));
         let offers = in_scope.map(|(policy, status)| Offer::from_status(policy, status)).collect();
         let options = Options::default();
-        let Decision { selection, ruling } =
-            decide(&self.stored.pod, &self.injected, Facts { offers, demands: Demands::BestEffort, options: &options });
+        let Decision { selection, ruling } = decide(
+            &self.stored.pod,
+            &self.injected,
+            Facts { offers, demands: Demands::BestEffort, options: &options, features: PodFeatures::default() },
+        );
         match ruling {
             Ruling::LeftAlone(reason) => self.left_alone = Some(reason.into()),
             // It may have been injected before the limit was there.
@@ -255,17 +259,24 @@ impl<'a> Case<'a> {
         let mut details: Vec<_> = Layout::of(pod, &self.injected, container).warnings(&name).collect();
         let Some(store) = self.injected.store_of(container) else {
             let mesh: Vec<_> = MESH_CONTAINERS.split(',').map(String::from).collect();
-            details.extend(skip::container(pod, container, &mesh).map(String::from));
+            details.extend(Skipped::in_pod(pod, &mesh).reason(container).map(String::from));
             return Explained { name, state: "got nothing", details };
         };
         let mounts = container.volume_mounts.iter().filter(|mount| self.injected.has_mount(mount));
-        details
-            .push(format!("mounts: {}", mounts.map(|mount| mount.mount_path.as_str()).collect::<Vec<_>>().join(", ")));
+        let mut places: Vec<_> =
+            mounts.map(|mount| mount.mount_path.clone()).filter(|path| !path.starts_with(LINKS_MOUNT)).collect();
+        if self.injected.is_steered(container) {
+            places.push(format!("the stores that the log of container {store} lists"));
+        }
+        details.push(format!("mounts: {}", places.join(", ")));
         let known = container.env.iter().filter(|variable| known_variables().any(|known| known == variable.name));
-        let (ours, own): (Vec<_>, Vec<_>) =
-            known.partition(|variable| variable.value.as_ref().is_some_and(|value| value.contains(OWN_MOUNT)));
+        let (ours, own): (Vec<_>, Vec<_>) = known.partition(|variable| variable.names_our_files());
+        let (by_helper, ours): (Vec<_>, Vec<_>) =
+            ours.into_iter().partition(|variable| variable.store_file().is_some());
         for (title, variables) in
-            [("variables", ours), ("its own values win for", own)].into_iter().filter(|(_, list)| !list.is_empty())
+            [("variables", ours), ("variables, if its helper found a need", by_helper), ("its own values win for", own)]
+                .into_iter()
+                .filter(|(_, list)| !list.is_empty())
         {
             details.push(format!(
                 "{title}: {}",

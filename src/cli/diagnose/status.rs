@@ -163,6 +163,9 @@ impl Checks {
         let Some(holder) = spec.holder_identity.filter(|_| is_recent) else {
             return self.add(Level::Problem, subject, "no replica holds it, so bundles and statuses are not updated");
         };
+        if let Some(features) = found.annotations().get(lease::POD_FEATURES) {
+            self.add(Level::Ok, "pod features", features);
+        }
         let Some(stalls) = found.annotations().get(lease::STALLED) else {
             return self.add(Level::Ok, subject, format!("{holder} holds it, and no controller is stalled"));
         };

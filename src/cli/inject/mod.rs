@@ -13,6 +13,8 @@ use self::documents::Document;
 use self::policies::PolicyFiles;
 use self::workloads::Injector;
 use crate::inject::Options;
+use crate::inject::features::PodFeatures;
+use crate::inject::mounting::FIXED_RUNTIME_CLASSES;
 use crate::inject::skip::MESH_CONTAINERS;
 
 #[derive(clap::Args)]
@@ -36,6 +38,12 @@ pub struct Args {
     /// Containers to leave alone, by name
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = MESH_CONTAINERS)]
     skip_containers: Vec<String>,
+    /// What the cluster lets pods use: `none`, or a list of `env-files`
+    #[arg(long, value_name = "FEATURES", default_value = "none")]
+    pod_features: PodFeatures,
+    /// RuntimeClasses whose pods mount whole volumes, with * as a wildcard
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = FIXED_RUNTIME_CLASSES)]
+    fixed_mounts: Vec<String>,
     /// yaml keeps untouched documents as they were written; json prints one List
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
     output: ManifestFormat,
@@ -51,8 +59,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut warnings = Vec::new();
     let (policy_files, manifests) = (documents::read_all(&args.policy)?, documents::read_all(&args.filename)?);
     let policies = PolicyFiles::load(&args.ca, &policy_files, &manifests, &args.namespace, &mut warnings)?;
-    let options = Options { init_image: args.init_image, skip_containers: args.skip_containers, ..Options::default() };
-    let mut injector = Injector::new(&policies, &options, &manifests);
+    let options = Options {
+        init_image: args.init_image,
+        skip_containers: args.skip_containers,
+        fixed_mounts: args.fixed_mounts,
+        ..Options::default()
+    };
+    let mut injector = Injector::new(&policies, &options, args.pod_features, &manifests);
 
     warnings.extend(manifests.is_empty().then(|| "the input holds no objects".into()));
     let mut output = Vec::new();

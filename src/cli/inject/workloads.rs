@@ -11,6 +11,7 @@ use super::policies::PolicyFiles;
 use crate::contract::digest;
 use crate::inject::Options;
 use crate::inject::decision::{Decision, Demands, Facts, Ruling, decide};
+use crate::inject::features::PodFeatures;
 use crate::inject::injected::Injected;
 use crate::inject::view::Pod;
 use crate::policy::compiled::Policy;
@@ -31,6 +32,7 @@ fn pod_pointer(object: &Value) -> Option<&'static str> {
 pub struct Injector<'a> {
     policies: &'a PolicyFiles,
     options: &'a Options,
+    features: PodFeatures,
     pub warnings: Vec<String>,
     /// The ConfigMaps in the output, by namespace and name.
     config_maps: HashSet<(String, String)>,
@@ -40,12 +42,12 @@ pub struct Injector<'a> {
 }
 
 impl<'a> Injector<'a> {
-    pub fn new(policies: &'a PolicyFiles, options: &'a Options, manifests: &[Document]) -> Self {
+    pub fn new(policies: &'a PolicyFiles, options: &'a Options, features: PodFeatures, manifests: &[Document]) -> Self {
         let objects = manifests.iter().flat_map(|document| documents::objects(&document.object));
         let config_maps = objects.filter(|object| object["kind"] == "ConfigMap");
         let config_maps =
             config_maps.map(|object| (policies.namespace_of(&object).into(), name_of(&object).into())).collect();
-        Self { policies, options, warnings: Vec::new(), config_maps, owners: HashMap::new() }
+        Self { policies, options, features, warnings: Vec::new(), config_maps, owners: HashMap::new() }
     }
 
     /// What takes the document's place, or `None` if it stays as it is.
@@ -88,7 +90,12 @@ impl<'a> Injector<'a> {
         let digest_of = |policy: &Policy| policies.bundles.get(&policy.id).map(|bundle| bundle.digest.as_str());
         let offers = in_scope.iter().map(|policy| Offer::new(policy, digest_of(policy), false)).collect();
         let owner = self.owners.get(&namespace).cloned().unwrap_or_else(|| digest(title.as_bytes())[..6].into());
-        let facts = Facts { offers, demands: Demands::Offline { owner: &owner }, options: self.options };
+        let facts = Facts {
+            offers,
+            demands: Demands::Offline { owner: &owner },
+            options: self.options,
+            features: self.features,
+        };
         let Decision { selection, ruling } = decide(&pod, &injected, facts);
         let service = match ruling {
             Ruling::LeftAlone(reason) => {

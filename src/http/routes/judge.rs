@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use super::turns::Turns;
 use crate::http::limits::Refusal;
 use crate::inject::Options;
+use crate::inject::detection::Detector;
 use crate::inject::freshness::Freshness;
 use crate::json_size::values_in;
 use crate::k8s::Remote;
@@ -35,15 +36,16 @@ pub struct Webhooks {
     pub caches: Arc<Caches>,
     pub remote: Arc<Remote>,
     pub injection: Options,
+    pub detector: Arc<Detector>,
     pub freshness: Freshness,
     pub large_reviews: Turns,
     pub policy_reviews: Turns,
 }
 
 impl Webhooks {
-    pub fn new(caches: Arc<Caches>, remote: Arc<Remote>, injection: Options) -> Self {
+    pub fn new(caches: Arc<Caches>, remote: Arc<Remote>, injection: Options, detector: Arc<Detector>) -> Self {
         let (large_reviews, policy_reviews) = (Turns::new(LARGE_REVIEWS_AT_ONCE), Turns::new(POLICY_REVIEWS_AT_ONCE));
-        Self { caches, remote, injection, freshness: Freshness::default(), large_reviews, policy_reviews }
+        Self { caches, remote, injection, detector, freshness: Freshness::default(), large_reviews, policy_reviews }
     }
 }
 

@@ -64,7 +64,8 @@ impl Judge for PodWebhook {
             None if self.required => Demands::Required { blocked_variables: &found.blocked_variables },
             None => Demands::BestEffort,
         };
-        match decide(pod, &injected, Facts { offers: found.offers(), demands, options: &webhooks.injection }).ruling {
+        let (options, features) = (&webhooks.injection, webhooks.detector.features());
+        match decide(pod, &injected, Facts { offers: found.offers(), demands, options, features }).ruling {
             Ruling::LeftAlone(_) => Verdict::allow(Vec::new()),
             Ruling::Unserved(cause) => self.give_up(&cause),
             Ruling::Served(service) => Verdict { answer: Answer::Allow(service.patch), warnings: service.warnings },

@@ -3,16 +3,16 @@
 //! The same store is mounted over all of them, so their contents are merged, and every file keeps its name. A link from
 //! anywhere into a covered folder therefore still finds what it found before.
 
-use std::fs::{self, Metadata};
+use std::fs;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::image::Image;
-use super::tree::{Access, Content, Node, OWN_FOLDERS, Tree};
+use super::tree::{Content, Node, OWN_FOLDERS, Tree};
 use crate::contract::SYSTEM_MOUNTS;
+use crate::helper::image::Image;
 
 const MAX_DEPTH: usize = 16;
+const MAX_ENTRIES: usize = 10_000;
 
 pub struct Carried {
     pub tree: Tree,
@@ -30,6 +30,7 @@ pub fn covered_folders(image: &Image) -> Carried {
 
 fn carry_folder(image: &Image, folder: &Path, into: &Path, tree: &mut Tree) {
     let names = match into.components().count() {
+        _ if tree.len() > MAX_ENTRIES => Err(io::Error::other(format!("more than {MAX_ENTRIES} entries in all"))),
         ..MAX_DEPTH => image.list(folder),
         _ => Err(io::Error::other(format!("more than {MAX_DEPTH} folders deep"))),
     };
@@ -65,21 +66,17 @@ fn carry_entry(image: &Image, origin: &Path, path: PathBuf, tree: &mut Tree) -> 
     let is_free = matches!(earlier, None | Some(Node { content: Content::Link(_), .. }));
     if metadata.is_dir() && (is_free || tree.is_folder(&path)) {
         if is_free {
-            tree.carry(path.clone(), Content::Folder(Some(access(&metadata))), origin.clone());
+            tree.carry(path.clone(), Content::Folder(Some((&metadata).into())), origin.clone());
         }
         carry_folder(image, &origin, &path, tree);
     } else if !metadata.is_file() && !metadata.is_dir() {
         return Err(io::Error::other("not a file, a folder or a link"));
     } else if is_free {
-        tree.carry(path, Content::Copy(access(&metadata)), origin);
+        tree.carry(path, Content::Copy((&metadata).into()), origin);
     } else if !path.ends_with("README") {
         return Err(io::Error::other("another covered folder has a file of that name"));
     }
     Ok(())
-}
-
-fn access(metadata: &Metadata) -> Access {
-    Access { mode: metadata.mode() & 0o777, user: metadata.uid(), group: metadata.gid() }
 }
 
 /// A link that climbs out of its covered folder becomes absolute, because the store is mounted at several depths.

@@ -3,19 +3,17 @@
 
 use std::path::{Path, PathBuf};
 
-use super::arguments::Merge;
 use super::carry::Carried;
 use super::hash_names::{self, HashNames};
-use super::image::Image;
-use super::java::{SUSE_TRUSTSTORE, Truststore};
-use super::roots::{RED_HAT_BUNDLE, Roots, SUSE_BUNDLE};
 use super::tree::{Content, Tree};
 use crate::certs::{self, Certificate};
 use crate::contract::ANCHORS;
-
-const BUNDLE: &str = "bundle.pem";
-const TRUSTSTORE: &str = "java/cacerts";
-const JAVA_OPTIONS: &str = "java.options";
+use crate::helper::arguments::Merge;
+use crate::helper::image::Image;
+use crate::helper::java::{SUSE_TRUSTSTORE, Truststore};
+use crate::helper::roots::{RED_HAT_BUNDLE, Roots, SUSE_BUNDLE};
+use crate::helper::volume::{BUNDLE, JAVA_OPTIONS, TRUSTSTORE};
+use crate::helper::{Findings, hashed};
 
 const DEBIAN_NAME: &str = "ca-certificates.crt";
 const RED_HAT_NAME: &str = "pem/tls-ca-bundle.pem";
@@ -27,16 +25,10 @@ const DIRECTORY_HASH: &str = "pem/directory-hash";
 /// that roots which an entrypoint adds also reach the clients that use our variables.
 const DEBIAN_NEXT_NAME: &str = "ca-certificates.crt.new";
 
-pub fn store(
-    image: &Image,
-    options: &Merge,
-    carried: Carried,
-    mut hash_names: HashNames,
-    roots: &Roots,
-    truststore: Truststore,
-    argument_file: Vec<u8>,
-) -> Tree {
-    let Carried { tree, covered } = carried;
+pub fn store(findings: &Findings, Carried { tree, covered }: Carried) -> Tree {
+    let Findings { image, options, roots, truststore, java_options, .. } = findings;
+    let mut hash_names = HashNames::survey(image, &tree);
+    let argument_file = java_options.argument_file(options.keep_truststore, &options.java_options);
     // The bundle is stored under the name that the image's update tool rewrites. Its other names are links to that.
     let families = [(RED_HAT_BUNDLE, RED_HAT_NAME), (SUSE_BUNDLE, SUSE_NAME)];
     let bundle = families.into_iter().find(|(path, _)| image.is_file(path)).map_or(BUNDLE, |(_, name)| name);
@@ -76,7 +68,8 @@ impl StoreTree<'_> {
     /// Moves the image's files out of the way of names that our variables depend on.
     fn set_aside(&mut self, roots: &Roots, names: [&str; 2]) {
         for name in names {
-            if let Some(origin) = self.tree.origin(name).filter(|origin| !self.is_among(origin, &roots.replaced)) {
+            if let Some(origin) = self.tree.origin(name).filter(|origin| !self.is_among(origin, &roots.system_bundles))
+            {
                 self.image.warn_of(origin, Some(format_args!("we need this name, so the file is now {name}.image")));
                 self.tree.rename(name, format!("{name}.image"));
             }
@@ -87,12 +80,7 @@ impl StoreTree<'_> {
     /// a server's certificate belongs to the app, and stays. A file of several roots becomes a link to our bundle.
     fn drop_files_of_roots(&mut self) {
         let carried = hash_names::FOLDERS.iter().flat_map(|folder| self.tree.carried_into(Path::new(folder)));
-        let count_roots = |origin| {
-            let content = self.image.read(origin).ok()?;
-            let found = certs::read_store(&content).0;
-            let has_key = content.windows(11).any(|text| text == b"PRIVATE KEY");
-            (!has_key && found.iter().all(Certificate::is_ca)).then(|| found.len())
-        };
+        let count_roots = |origin| hashed::count_roots(self.image, origin);
         let counted: Vec<_> =
             carried.filter_map(|(path, origin)| Some((path.to_owned(), count_roots(origin)?))).collect();
         for (path, count) in counted {
@@ -108,12 +96,12 @@ impl StoreTree<'_> {
         // `/etc/ssl/certs` may lead to any of the hashed folders.
         let usual = [DEBIAN_NAME, "ca-bundle.crt", SUSE_NAME];
         for path in [""].iter().chain(hashed).flat_map(|folder| usual.map(|name| Path::new(folder).join(name))) {
-            let is_the_apps = |origin| self.image.is_file(origin) && !self.is_among(origin, &roots.replaced);
+            let is_the_apps = |origin| self.image.is_file(origin) && !self.is_among(origin, &roots.system_bundles);
             if !self.tree.origin(&path).is_some_and(is_the_apps) {
                 self.tree.link(path, self.bundle);
             }
         }
-        for path in self.places_of(&roots.replaced).into_iter().chain([BUNDLE, RED_HAT_NAME].map(PathBuf::from)) {
+        for path in self.places_of(&roots.system_bundles).into_iter().chain([BUNDLE, RED_HAT_NAME].map(PathBuf::from)) {
             self.tree.link(path, self.bundle);
         }
         if self.bundle == BUNDLE {
@@ -139,13 +127,14 @@ impl StoreTree<'_> {
         self.tree.put(MARKED_NAME, Content::Bytes([&content[..], b"\n", added.as_bytes()].concat()));
     }
 
-    fn put_truststore(&mut self, truststore: Truststore) {
+    fn put_truststore(&mut self, truststore: &Truststore) {
         let real = if self.image.is_file(SUSE_TRUSTSTORE) { SUSE_JAVA_NAME } else { TRUSTSTORE };
         let usual = [TRUSTSTORE, SUSE_JAVA_NAME].map(PathBuf::from);
-        for path in self.places_of(&truststore.replaced).into_iter().chain(usual) {
+        for path in self.places_of(&[&truststore.of_system[..], &truststore.of_jdks].concat()).into_iter().chain(usual)
+        {
             self.tree.link(path, real);
         }
-        self.tree.put(real, Content::Bytes(truststore.content));
+        self.tree.put(real, Content::Bytes(truststore.content.clone()));
     }
 
     /// Where in the store these files of the image would be seen, for those that are in a covered folder.

@@ -4,13 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
-/// Who owned one of the image's files, and who could use it.
-#[derive(Clone, Copy)]
-pub struct Access {
-    pub mode: u32,
-    pub user: u32,
-    pub group: u32,
-}
+use crate::helper::access::Access;
 
 /// The folders of the store that we put files in.
 pub const OWN_FOLDERS: [&str; 3] = ["java", "pem", "openssl"];
@@ -47,6 +41,10 @@ impl Tree {
 
     pub fn is_folder(&self, path: impl AsRef<Path>) -> bool {
         matches!(self.get(path), Some(Node { content: Content::Folder(_), .. }))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&PathBuf, &Node)> {

@@ -1,0 +1,185 @@
+//! How a container's copies differ from the originals.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::reach::Reach;
+use crate::certs::extend::StoreFormat;
+use crate::certs::{Certificate, CertificateSet, jks};
+use crate::contract::digest;
+use crate::contract::steering::{LINKS_MOUNT, LOCAL_ROOTS};
+use crate::helper::image::Image;
+use crate::helper::roots::DEBIAN_BUNDLE;
+use crate::helper::{Findings, hashed, java};
+
+/// The file beside the links from which our hook takes the roots.
+pub const HOOK_ROOTS: &str = "anchors.pem";
+
+/// Contents are made only when they are written, so that one store at most is in memory.
+pub enum Change {
+    /// A file of the image's gets these roots.
+    Extend(StoreFormat, Rc<CertificateSet>),
+    NewBundle(Rc<CertificateSet>),
+    NewRoot(Certificate),
+    NewScript(String),
+    Link(PathBuf),
+    Remove,
+}
+
+pub struct Changes {
+    /// By canonical path.
+    pub by_path: BTreeMap<PathBuf, Change>,
+    /// The roots that must outlive an update tool.
+    pub anchors: CertificateSet,
+    /// The system's bundle, if it will hold all that ours must, also after an update tool has run.
+    pub followed_bundle: Option<PathBuf>,
+}
+
+impl Changes {
+    /// With `shares_all`, the system's bundle also gets the roots that the image gave to single clients.
+    pub fn new(findings: &Findings, reach: &Reach, shares_all: bool) -> Self {
+        let Findings { image, options, roots, .. } = findings;
+        let with_built_in = |is_wanted: bool| {
+            Rc::new(roots.policies.iter().chain(roots.built_in.iter().filter(|_| is_wanted)).cloned().collect())
+        };
+        // A client with a store of its own has its public roots, unless the policy insists.
+        let for_clients: Rc<CertificateSet> = with_built_in(options.public_roots == Some(true));
+        let for_system = if shares_all { Rc::new(roots.bundle.clone()) } else { with_built_in(true) };
+        let anchors = if options.drop_image_certificates {
+            &roots.bundle
+        } else if shares_all {
+            &roots.anchors
+        } else {
+            &roots.policies
+        };
+        let mut changes = Self { by_path: BTreeMap::new(), anchors: anchors.clone(), followed_bundle: None };
+
+        if options.drop_image_certificates {
+            reach.hashed_folders.iter().for_each(|folder| changes.drop_roots_in(image, folder, &for_system));
+            reach.sources.iter().for_each(|source| changes.drop_sources(image, source));
+        }
+        for (file, format) in &reach.files {
+            changes.put(file, Change::Extend(*format, for_clients.clone()));
+        }
+        for bundle in &reach.system_bundles {
+            changes.put(bundle, Change::Extend(StoreFormat::Pem, for_system.clone()));
+        }
+        for folder in &reach.hashed_folders {
+            for_clients.iter().for_each(|root| changes.add_hash_name(image, folder, root));
+        }
+        changes.outlive_update_tools(image, reach);
+
+        let main = roots.system_bundles.first().filter(|main| reach.system_bundles.contains(main));
+        if let Some(path) = &reach.new_bundle {
+            changes.put(
+                path,
+                main.map_or_else(|| Change::NewBundle(Rc::new(roots.bundle.clone())), |it| Change::Link(it.clone())),
+            );
+        }
+        let will_hold_all = |main: &&PathBuf| {
+            let holds =
+                |held: &CertificateSet| roots.bundle.iter().all(|it| for_system.contains(it) || held.contains(it));
+            // One that is too large for us to parse has roots that ours lacks.
+            image.parse(main).map_or(true, |store| store.damage.is_none() && holds(&store.roots))
+        };
+        let followed = main.map_or(reach.new_bundle.as_ref(), |main| Some(main).filter(will_hold_all));
+        changes.followed_bundle = followed.filter(|_| !reach.may_lose_roots).cloned();
+        changes
+    }
+
+    fn put(&mut self, path: impl Into<PathBuf>, change: Change) {
+        self.by_path.insert(path.into(), change);
+    }
+
+    fn add_hash_name(&mut self, image: &Image, folder: &Path, root: &Certificate) {
+        for name in hashed::names_for(root, folder) {
+            match self.by_path.get(&name) {
+                None if image.parse(&name).is_ok_and(|store| store.roots.contains(root)) => return,
+                // OpenSSL would stop counting at a broken link, so that name is free.
+                None if image.metadata(&name).is_err() => {}
+                Some(Change::Remove) => {}
+                _ => continue,
+            }
+            let file = hashed::file_for(root);
+            self.put(folder.join(&file), Change::NewRoot(root.clone()));
+            return self.put(name, Change::Link(file.into()));
+        }
+    }
+
+    fn outlive_update_tools(&mut self, image: &Image, reach: &Reach) {
+        if let Some(folder) = &reach.anchors {
+            // Debian's tool also takes hidden files, which scripts that list or empty the folder then overlook.
+            let is_debians =
+                *folder == image.landing(Path::new(LOCAL_ROOTS)) && !image.has_entry(Path::new("/etc/apk"));
+            let dot = if is_debians { "." } else { "" };
+            // Alpine's skips a file that has several.
+            let file = |root: &Certificate| folder.join(format!("{dot}rootgraft-{}.crt", digest(root.der())));
+            self.by_path.extend(self.anchors.iter().map(|root| (file(root), Change::NewRoot(root.clone()))));
+        }
+        if let Some(folder) = &reach.hooks {
+            let script = format!("#!/bin/sh\ncat {LINKS_MOUNT}/{HOOK_ROOTS} >>{DEBIAN_BUNDLE}\n");
+            self.put(folder.join("00-rootgraft"), Change::NewScript(script));
+        }
+    }
+
+    /// Go and GnuTLS trust any file in such a folder. A program may name a file of several roots, so that one stays.
+    fn drop_roots_in(&mut self, image: &Image, folder: &Path, roots: &Rc<CertificateSet>) {
+        for path in hashed::entries(image, folder) {
+            let is_bundle_name = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ca-"));
+            match hashed::count_roots(image, &path) {
+                _ if hashed::is_hash_name(&path) => self.put(path, Change::Remove),
+                None | Some(0) => {}
+                Some(1) if !is_bundle_name => self.put(path, Change::Remove),
+                Some(_) => self.put(path, Change::NewBundle(roots.clone())),
+            }
+        }
+    }
+
+    /// p11-kit's blocklists stay.
+    fn drop_sources(&mut self, image: &Image, source: &Path) {
+        let anchors = source.join("anchors");
+        for path in hashed::entries(image, source).chain(hashed::entries(image, &anchors)) {
+            if image.is_file(&path) && !path.ends_with("README") {
+                self.put(path, Change::Remove);
+            }
+        }
+    }
+}
+
+/// The format of a store, or why it cannot take more roots.
+pub fn format_of(findings: &Findings, file: &Path) -> Result<StoreFormat, String> {
+    let content = findings.image.read(file).map_err(|cause| cause.to_string())?;
+    let Findings { truststore, roots, .. } = findings;
+    let is_javas = truststore.of_system.iter().chain(&truststore.of_jdks).any(|it| it == file);
+    let is_systems = roots.system_bundles.iter().any(|it| it == file);
+    match StoreFormat::of(&content) {
+        _ if is_javas && (content.is_empty() || findings.options.drop_image_certificates) => Ok(StoreFormat::Jks),
+        Some(StoreFormat::Pem) if !is_javas => Ok(StoreFormat::Pem),
+        Some(keystore @ (StoreFormat::Jks | StoreFormat::Pkcs12)) if !is_systems => {
+            let password = findings.java_options.password();
+            let opened = keystore.extend(content, &[], &[&password, jks::DEFAULT_PASSWORD, ""]);
+            opened.map(|_| keystore).ok_or("it is damaged, or has a password of its own".into())
+        }
+        _ => Err("it is not PEM, JKS, or PKCS#12 without a password".into()),
+    }
+}
+
+/// The contents of a store with these roots.
+pub fn extended(findings: &Findings, file: &Path, format: StoreFormat, roots: &CertificateSet) -> io::Result<Vec<u8>> {
+    let Findings { image, options, java_options, .. } = findings;
+    let (is_kept, password) = (!options.drop_image_certificates, java_options.password());
+    let held = image.parse(file).ok().filter(|_| is_kept);
+    let is_missing = |root: &&Certificate| {
+        held.as_ref().is_none_or(|held| !held.roots.contains(root) && held.roots.distrusted().all(|it| it != *root))
+    };
+    let is_usable = |root: &&Certificate| format == StoreFormat::Pem || java::is_loadable(image, root);
+    let missing: Vec<_> = roots.iter().filter(is_missing).filter(is_usable).collect();
+    let content = if is_kept { image.read(file)? } else { Vec::new() };
+    if content.is_empty() && format != StoreFormat::Pem {
+        return Ok(jks::write(missing.into_iter(), &[], &password));
+    }
+    let passwords = [&password, jks::DEFAULT_PASSWORD, ""];
+    format.extend(content, &missing, &passwords).ok_or_else(|| io::Error::other("the store changed while it was read"))
+}

@@ -1,0 +1,88 @@
+//! Which of the policies' variables a container gets, and by what route.
+
+use super::Grant;
+use super::injected::own_sources;
+use super::mounting::Mounting;
+use super::mounts::Layout;
+use super::view::Container;
+use crate::contract::steering::{ENV_FILE, Route};
+use crate::contract::{
+    ADDITIVE_VARIABLES, BUNDLE, CONDA_SSL_VERIFY, CURL_CA_BUNDLE, JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, PIP_CERT,
+    REQUESTS_CA_BUNDLE, SSL_CERT_DIR, SSL_CERT_FILE,
+};
+use crate::policy::settings::{Settings, Variables};
+
+/// A variable of the pod's, and the one of ours that some client would prefer to it.
+const RELATED: [(&str, &str); 4] = [
+    (CURL_CA_BUNDLE, REQUESTS_CA_BUNDLE),
+    (PIP_CERT, REQUESTS_CA_BUNDLE),
+    (CONDA_SSL_VERIFY, REQUESTS_CA_BUNDLE),
+    (SSL_CERT_DIR, SSL_CERT_FILE),
+];
+
+pub struct Supply<'a> {
+    pub variables: &'a Variables,
+    /// Those of them that `env` does not get.
+    pub kept_out: Vec<&'static str>,
+    /// The path in the store of the file that the trust variables come from, if they do.
+    pub file: Option<String>,
+    /// More variables that may come from there.
+    pub spare: &'a [&'static str],
+}
+
+impl<'a> Supply<'a> {
+    pub fn plain(variables: &'a Variables) -> Self {
+        Self { variables, kept_out: Vec::new(), file: None, spare: &[] }
+    }
+
+    pub fn choose(container: &Container, layout: &Layout, mounting: &Mounting, grant: &Grant<'a>) -> Self {
+        let settings = grant.settings;
+        let mut supply = Self::plain(permitted(layout, settings));
+        if matches!(mounting, Mounting::Fixed) {
+            return supply;
+        }
+        let sets = |name: &str| container.env.iter().any(|it| it.name == name && !it.names_our_files());
+        supply.kept_out = RELATED.into_iter().filter(|(theirs, _)| sets(theirs)).map(|(_, ours)| ours).collect();
+        let (has_all, has_sources) =
+            (std::ptr::eq(supply.variables, &raw const settings.all), own_sources(container).next().is_some());
+        // Our ConfigMaps hold whole sets, from which none can be kept out.
+        if has_all && has_sources && !supply.kept_out.is_empty() {
+            supply.variables = &settings.additive;
+        }
+        match mounting {
+            // `env` beats `envFrom`, whose keys the helper cannot see.
+            Mounting::Steered(steering)
+                if grant.features.env_files && !has_sources && layout.blocks_variables.is_none() =>
+            {
+                supply.file = Some(steering.part(ENV_FILE));
+                supply.spare = if has_all { &settings.spare } else { &[] };
+            }
+            // Java would not start without its argument file.
+            Mounting::Beside => supply.kept_out.push(JDK_JAVA_OPTIONS),
+            _ => {}
+        }
+        supply
+    }
+
+    pub fn route(&self) -> Route {
+        let replaces_roots =
+            |(name, value): (&String, &String)| value == BUNDLE && !ADDITIVE_VARIABLES.contains(&name.as_str());
+        match self.file {
+            Some(_) => Route::File,
+            None if self.variables.values.iter().any(replaces_roots) => Route::Spec,
+            None => Route::None,
+        }
+    }
+}
+
+/// The largest set that the container's own mounts allow.
+pub fn permitted<'s>(layout: &Layout, settings: &'s Settings) -> &'s Variables {
+    let overrides_truststore = layout.own_truststore.is_some() && settings.all.values.contains_key(JAVA_TOOL_OPTIONS);
+    if layout.blocks_variables.is_some() {
+        &settings.proxy
+    } else if layout.own_store.is_some() || overrides_truststore {
+        &settings.additive
+    } else {
+        &settings.all
+    }
+}
