@@ -1,63 +1,69 @@
 # shellcheck shell=bash
-# Stands in for the kubelet: runs the containers of what `rootgraft inject` prints, each in a chroot with its mounts.
-# The caller sets $work, $rootgraft, $image (a root folder), $image_env and $user.
-# shellcheck disable=SC2154
+# How a test describes a pod with one container, and runs commands in it with injection and without.
+# shellcheck disable=SC2154,SC2034,SC2016
 
-# start_pod: injects a pod, makes its volumes and runs its init containers.
+# new_pod: forgets the description so far. The default is the strictest pod: an arbitrary user and a read-only root.
+new_pod() {
+  edits=. policy='{}'
+  run_as 12345 read-only
+  mount_volume tmp /tmp
+  mount_volume token /var/run/secrets/kubernetes.io/serviceaccount '{readOnly: true}'
+}
+
+# edit_pod FILTER: changes the description with jq.
+edit_pod() { edits+=" | ($1)"; }
+
+# run_as UID|default read-only|writable: the default is the image's user, which admission cannot see.
+run_as() {
+  local user='' root=false
+  [[ $1 == default ]] || user="runAsUser: $1, runAsGroup: $1,"
+  [[ $2 == writable ]] || root=true
+  edit_pod ".spec.containers[0].securityContext = {$user readOnlyRootFilesystem: $root}"
+}
+
+set_variable() { edit_pod ".spec.containers[0].env += [{name: \"$1\", value: \"$2\"}]"; }
+annotate() { edit_pod ".metadata.annotations[\"$1\"] = \"$2\""; }
+
+# mount_volume NAME PATH [FIELDS]: mounts an emptyDir, which starts with what the test has put in $dir/volumes/NAME.
+mount_volume() {
+  edit_pod ".spec.volumes += [{name: \"$1\", emptyDir: {}}]"
+  edit_pod ".spec.containers[0].volumeMounts += [{name: \"$1\", mountPath: \"$2\"} + ${3:-null}]"
+}
+
+# set_policy FIELDS: more of the policy's spec, as a jq object.
+set_policy() { policy=$1; }
+
+describe() {
+  jq -n '{apiVersion: "v1", kind: "Pod", metadata: {name: "app"}, spec: {containers: [{name: "app", image: "app"}]}} | '"$edits"
+}
+
+# inject: writes the described pod, as admission leaves it, to $dir/injected.json.
+inject() {
+  jq -n --rawfile ca "$ca/policy.pem" '{apiVersion: "rootgraft.dev/v1", kind: "ClusterTrustPolicy", metadata: {name: "test"},
+    spec: ({sources: [{inline: $ca}]} + '"$policy"')}' >"$dir/policy.json"
+  describe | "$rootgraft" inject --policy "$dir/policy.json" --pod-features "$features" --init-image helper --output json \
+    >"$dir/injected.json" || fail "the pod was not injected"
+}
+
 start_pod() {
-  local count index volume
-  rm -rf "$work/volumes"
-  if [[ ! -e $work/pod.json ]]; then
-    jq -n '{apiVersion: "v1", kind: "Pod", metadata: {name: "app"}, spec: {containers: [{name: "app", image: "app"}]}}' |
-      "$rootgraft" inject -f - --ca "$work/ca/policy.pem" --init-image helper |
-      yq 'select(.kind == "Pod") | .spec' >"$work/pod.json"
-  fi
-  for volume in $(jq -r '.volumes[].name' "$work/pod.json"); do install -d -m 777 "$work/volumes/$volume"; done
-  for volume in $(jq -r '.volumes[] | select(.projected).name' "$work/pod.json"); do
-    cp "$work/ca/policy.pem" "$work/volumes/$volume/policy"
-  done
-  count=$(jq '.initContainers | length' "$work/pod.json")
-  for ((index = 0; index < count; index++)); do container ".initContainers[$index]"; done
+  inject
+  create "$dir/app" <"$dir/injected.json"
+  initialize "$dir/app"
 }
 
-# app COMMAND...: runs a command in the pod's app container.
-app() { container '.containers[0]' "$@"; }
+restart_sandbox() { initialize "$dir/app"; }
 
-# plain COMMAND...: runs a command as the app would have run without us.
-plain() { enter "$image" '{}' "$@"; }
+# helper_says: the termination messages of the helpers that ran in the app's image.
+helper_says() { cat "$dir"/app/reports/rootgraft-store-*; }
 
-container() {
-  local spec root=$image
-  spec=$(jq -c "$1" "$work/pod.json")
-  [[ $(jq -r .image <<<"$spec") == app ]] || root=$work/helper-image
-  enter "$root" "$spec" "${@:2}"
-}
+# app COMMAND...: runs in a new container of the started pod. The volumes stay, so a second call is a restart.
+app() { inspect app execute "$@"; }
 
-# enter ROOT SPEC [COMMAND]...: the container's root is a fresh layer, which is read-only unless $user is root.
-enter() {
-  local command=("${@:3}") variables
-  ((${#command[@]})) || mapfile -t command < <(jq -r '.command[]?, .args[]?' <<<"$2")
-  mapfile -t variables < <(jq -r '.env[]? | "\(.name)=\(.value)"' <<<"$2")
-  export -f mount_and_run
-  unshare --mount bash -euc 'mount_and_run "$@"' - "$1" "$2" "$user" \
-    "${image_env[@]}" "${variables[@]}" "${opt_in[@]}" \
-    "$(command -v chroot)" --userspec="$user:$user" "$work/layer/root" "${command[@]}"
-}
+# plain COMMAND...: runs as the app would have run without us, in a new pod.
+plain() { inspect plain execute "$@"; }
 
-mount_and_run() {
-  local root=$work/layer/root source path mode target
-  mkdir -p "$work/layer" && mount -t tmpfs layer "$work/layer" && mkdir "$work/layer"/{root,upper,work}
-  mount -t overlay image -o "lowerdir=$1,upperdir=$work/layer/upper,workdir=$work/layer/work" "$root"
-  mkdir -p "$root"/{proc,dev,tmp} && mount -t proc proc "$root/proc" && mount -t tmpfs tmp "$root/tmp"
-  for path in null urandom; do rm -f "$root/dev/$path" && touch "$root/dev/$path" && mount --bind /dev/$path "$root/dev/$path"; done
-  while read -r source path mode; do
-    # A mount on a link lands on the link's target, as the image sees it.
-    [[ -x $root/usr/bin/realpath ]] && path=$(chroot "$root" realpath -m "$path")
-    target=$root$path
-    if [[ -d $work/volumes/$source ]]; then mkdir -p "$target"; else install -D /dev/null "$target"; fi
-    mount --bind -o "$mode" "$work/volumes/$source" "$target"
-  done < <(jq -r '.volumeMounts // [] | sort_by(.mountPath | split("/") | length)[]
-    | "\(.name)/\(.subPath // "") \(.mountPath) \(if .readOnly then "ro" else "rw" end)"' <<<"$2")
-  (($3 == 0)) || mount -o remount,bind,ro "$root"
-  exec timeout 300 env -i "${@:4}"
+# inspect app|plain COMMAND...: runs a command of this machine while that container's files are at $root.
+inspect() {
+  [[ $1 == app ]] || create "$dir/plain" < <(describe)
+  with_container "$dir/$1" app "${@:2}"
 }

@@ -1,0 +1,38 @@
+# Reads the mount points and two lists from `record`, and prints a kind and a path for each finding. The caller looks
+# inside two kinds: "copy" is a file under a mount, and "added" has a name that we give to added roots.
+function under(path, folder) { return index(path "/", folder "/") == 1 }
+
+function covered(path) {
+  for (; path != ""; sub(/\/[^\/]*$/, "", path)) if (path in mounted) return 1
+  return 0
+}
+
+function say(kind) { print kind "\t" $1 }
+
+FNR == 1 { file++ }
+file == 1 { mounted[$0]; next }
+file == 2 { type[$1] = $2; mode[$1] = $3; owner[$1] = $4; size[$1] = $5; target[$1] = $6; next }
+under($1, "/.rootgraft") || under($1, own) { next }
+
+!($1 in type) {
+  # The released path of the system's bundle works in every family.
+  if ($2 == "d" ? under(certs, $1) : $1 == certs "/ca-certificates.crt") next
+  # Debian's update tool would drop our roots unless they are here.
+  if ($2 == "d" && under("/usr/local/share/ca-certificates", $1) && "/usr/bin/apt-get" in type) next
+  say($2 != "d" && $1 ~ /\/(\.?rootgraft-[0-9a-f]+\.(pem|crt)|[0-9a-f]+\.[0-9]+)$/ ? "added" : "new:")
+  next
+}
+
+{
+  seen[$1]
+  if ($2 != type[$1]) { say("type " type[$1] " became " $2 ":"); next }
+  if ($6 != target[$1]) say("link to " target[$1] " became one to " $6 ":")
+  if ($3 != mode[$1]) say("mode " mode[$1] " became " $3 ":")
+  # A helper without capabilities cannot give its copies away.
+  if ($4 != owner[$1] && !($4 == user && covered($1))) say("owner " owner[$1] " became " $4 ":")
+  if ($2 != "f" || $1 == "/etc/hosts") next
+  if (covered($1)) say("copy")
+  else if ($5 != size[$1]) say("size " size[$1] " became " $5 ":")
+}
+
+END { for (path in type) if (!(path in seen)) print "gone:\t" path }

@@ -1,0 +1,70 @@
+# shellcheck shell=bash
+# Compares what a container sees with injection and without: the whole tree, and the environment.
+# shellcheck disable=SC2154
+
+# record FILE: lists the container's files and variables.
+record() {
+  (cd "$root" && find . \( -path ./proc -o -path ./dev \) -prune -o -printf '/%P\t%y\t%m\t%U:%G\t%s\t%l\n') >"$1.files"
+  env -i "${variables[@]}" | sort >"$1.variables"
+}
+
+# record_plain: what `differences` compares with. Neither the user nor a read-only root changes it.
+record_plain() { inspect plain record "$dir/before"; }
+
+# differences: prints each difference of the started pod that is not allowed.
+differences() { inspect app compare || fail "the comparison broke off"; }
+
+expect_no_differences() {
+  local found
+  found=$(differences)
+  [[ ! $found ]] || fail "injection made $(wc -l <<<"$found") differences, among them:"$'\n'"$(head -n 15 <<<"$found")"
+}
+
+compare() {
+  local kind path resolved own
+  record "$dir/after" || return
+  comm -23 "$dir"/{before,after}.variables | sed 's/^/lost the variable /'
+  comm -13 "$dir"/{before,after}.variables | sed -E '\#^[A-Z0-9_]+=@?/var/run/rootgraft/[^ ]*$#d; s/^/new variable /'
+
+  resolve /var/run/rootgraft && own=$resolved
+  resolve /etc/ssl/certs || return
+  printf '%s\n' "${mount_points[@]}" >"$dir/mount-points"
+  awk -F '\t' -v own="$own" -v certs="$resolved" -v user="$uid:$gid" -f "$here/differences.awk" \
+    "$dir"/{mount-points,before.files,after.files} >"$dir/findings" || return
+  sed -n 's/^copy\t//p' "$dir/findings" >"$dir/copies"
+  while IFS=$'\t' read -r kind path; do
+    case $kind in
+      copy) ;;
+      added) resolve "$path" && only_ours <"$root$resolved" || echo "$path is new, and holds more than the added roots" ;;
+      *) echo "$kind $path" ;;
+    esac
+  done <"$dir/findings"
+  while read -r path; do
+    only_gained_roots "$image$path" "$root$path" || echo "$path differs by more than the added roots"
+  done < <(comm -13 <(digests "$image") <(digests "$root") | cut -d ' ' -f 3-)
+}
+
+digests() { (cd "$1" && sed 's/^/./' "$dir/copies" | xargs -r -d '\n' md5sum | sed 's/  \./  /' | sort); }
+
+# Succeeds if standard input is the policy's root, with nothing but comments around it.
+only_ours() { [[ $(sed '/^#/d; /^$/d; s/TRUSTED //') == "$(<"$ca/policy.pem")" ]]; }
+
+# only_gained_roots OLD NEW
+only_gained_roots() {
+  if grep -q -- '-----BEGIN' "$1"; then
+    cmp -s -n "$(stat -c %s "$1")" "$1" "$2" && tail -c "+$(($(stat -c %s "$1") + 1))" "$2" | only_ours
+  else
+    [[ $(entries "$1") && $(comm -3 <(entries "$1") <(entries "$2") | sed 's/^\t.* /+/') == "+$(fingerprint policy)" ]]
+  fi
+}
+
+# entries FILE: the alias and the fingerprint of each entry of a Java truststore. keytool is slow, so its answers are kept.
+entries() {
+  local kept
+  kept=$dir/entries.$(md5sum <"$1" | cut -c 1-32)
+  [[ -e $kept ]] || "$cache/extra/opt/java21/bin/keytool" -J-XX:TieredStopAtLevel=1 -list -storepass changeit -keystore "$1" \
+    2>/dev/null | awk -F ', ' '/Entry,/ { alias = $1 } sub(/^Certificate fingerprint.*: /, "") { print alias, $0 }' | sort >"$kept"
+  cat "$kept"
+}
+
+fingerprint() { openssl x509 -in "$ca/$1.pem" -noout -fingerprint -sha256 | cut -d = -f 2; }

@@ -1,0 +1,98 @@
+# shellcheck shell=bash
+# Stands in for the kubelet. A pod is a folder: pod.sh from containers.jq, volumes/, and reports/ for termination messages.
+# shellcheck disable=SC2154,SC2034
+
+# create POD: makes that folder for the pod on standard input. A volume starts as a copy of $dir/volumes/NAME, if any.
+create() {
+  local name at volume init_containers empty_dirs projected
+  local -A containers
+  rm -rf "$1" && mkdir -p "$1"/{volumes,reports}
+  jq -r -f "$here/containers.jq" >"$1/pod.sh" && [[ -s $1/pod.sh ]] || fail "cannot read the pod"
+  # shellcheck source=/dev/null
+  source "$1/pod.sh"
+  (cd "$1/volumes" && mkdir -m 777 "${empty_dirs[@]}")
+  for name in "${empty_dirs[@]}"; do
+    [[ ! -d $dir/volumes/$name ]] || cp -a "$dir/volumes/$name/." "$1/volumes/$name"
+  done
+  for ((at = 0; at < ${#projected[@]}; at += 3)); do
+    volume=$1/volumes/${projected[at]} name=${projected[at + 1]}
+    mkdir -p "$volume/..first" && ln -sfn ..first "$volume/..data" && ln -s "..data/$name" "$volume/$name"
+    printf %s "${projected[at + 2]}" >"$volume/..first/$name"
+  done
+}
+
+# initialize POD: runs its init containers, as when it starts and whenever its sandbox has been made anew.
+initialize() {
+  local name init_containers empty_dirs projected
+  local -A containers
+  # shellcheck source=/dev/null
+  source "$1/pod.sh"
+  for name in "${init_containers[@]}"; do
+    with_container "$1" "$name" execute_own >>"$1/log" 2>&1 || fail "$name failed: $(tail -n 20 "$1/log")"
+  done
+}
+
+execute_own() { execute "${command[@]}"; }
+
+# with_container POD NAME COMMAND...: makes a new container, and runs COMMAND as in_root does.
+with_container() {
+  local pod=$1 init_containers empty_dirs projected
+  local -A containers
+  local image_name uid gid groups read_only has_capabilities command env volume_mounts
+  local layers=$image variables=("${image_env[@]}") default_user=$image_user mounts
+  # shellcheck source=/dev/null
+  source "$pod/pod.sh"
+  eval "${containers[$2]}"
+  [[ $image_name == app ]] || layers=$work/helper-image variables=() default_user=65532
+  uid=${uid:-$default_user} gid=${gid:-$default_user}
+  install -m 666 /dev/null "$pod/reports/$2"
+  mounts=("$work/hosts" /etc/hosts rw "$pod/reports/$2" /dev/termination-log rw)
+  add_mounts "${volume_mounts[@]}"
+  add_variables "${env[@]}"
+  variables+=("${exec_env[@]}")
+  in_root "${@:3}"
+}
+
+# add_mounts [VOLUME SUBPATH PATH MODE]...
+add_mounts() {
+  local volume source
+  while (($#)); do
+    volume=$pod/volumes/$1 source=$volume/$2
+    [[ -e $source || -L $source ]] || (umask 0 && mkdir -p "$source") || fail "cannot make the subPath $2"
+    if [[ $2 ]]; then
+      source=$(realpath -e "$source") && [[ $source/ == "$volume"/* ]] || fail "the subPath $2 leaves its volume"
+    fi
+    mounts+=("$source" "$3" "$4")
+    shift 4
+  done
+}
+
+# add_variables [NAME VALUE FILE KEY OPTIONAL]...: a key that the file lacks leaves the image's value.
+add_variables() {
+  local value
+  while (($#)); do
+    value=$2
+    [[ ! $3 ]] || read_key "$pod/volumes/$3" "$4"
+    if [[ ! $3 || $value ]]; then
+      variables+=("$1=$value")
+    elif [[ $5 == false ]]; then
+      fail "$3 lacks $4"
+    fi
+    shift 5
+  done
+}
+
+# read_key FILE KEY: sets $value as kubelets from 1.35 do. They take only KEY='value', which may span lines.
+read_key() {
+  local rest entry=$'^[[:space:]]*([^=[:space:]]+)=\'([^\']*)\'[ \t]*\n(.*)'
+  [[ -f $1 ]] || fail "the env file $1 is missing"
+  value='' rest=$(<"$1")$'\n'
+  while [[ $rest == *[![:space:]]* ]]; do
+    [[ $rest =~ $entry ]] || fail "the env file is malformed at: $rest"
+    if [[ ${BASH_REMATCH[1]} == "$2" ]]; then
+      value=${BASH_REMATCH[2]}
+      return
+    fi
+    rest=${BASH_REMATCH[3]}
+  done
+}

@@ -1,0 +1,83 @@
+# shellcheck shell=bash
+# The table in docs/clients.md. Each test writes one row, and they appear in this order.
+# shellcheck disable=SC2154,SC2034,SC2016
+
+declare -A places=([system]="system store" [jdk]='its `cacerts`' [certifi]="certifi's bundle" [grpc]='its `roots.pem`'
+  [conda]="conda's bundle" [variable]="a file named in the image's ENV")
+
+# row TITLE CLIENT OLD_ROOT: without us the client must trust its old root and not ours.
+row() {
+  local answers cleared
+  trusts plain "$2" "$3" '!policy'
+  start_pod
+  read -r -a answers <<<"$(verdicts app "$2" policy "$3" stranger)"
+  expect "$1 on policy $3 stranger" "yes yes no" "${answers[*]}"
+  cleared=$(verdicts without_variables "$2" policy)
+  [[ $cleared == yes || ($cleared == no && $3 == variable) ]] || fail "$1 needs a variable"
+  echo "| $1 | ${places[$3]} | ${answers[0]} | ${answers[1]} | ${answers[2]/no/yes} | $cleared |" >"$work/rows/$test.$features"
+
+  # Here a package's file stays uncovered, so the clients that have no variable by default are a case of their own.
+  [[ $2 != certifi && $2 != httplib2 ]] || return 0
+  run_as default writable
+  start_pod
+  trusts app "$2" policy "$3"
+}
+
+# As under sudo or cron. What is left only serves to find the program.
+without_variables() { app bash -c 'exec env -i PATH="$PATH" HOME="$HOME" PYTHONPATH="$PYTHONPATH" "$@"' - "$@"; }
+
+system_row() { debian; row "$1" "$1" system; }
+certifi_row() { debian python; append_root certifi /opt/python/certifi/cacert.pem; row "$1" "$2" certifi; }
+conda_row() { debian conda; append_root conda /opt/conda/ssl/cacert.pem; row "conda's $1" "$1" conda; }
+
+# variable_row TITLE CLIENT VARIABLE [PACKAGE]
+variable_row() {
+  debian "${@:4}"
+  image_env+=("$3=/srv/ca/variable.pem")
+  row "$1" "$2" variable
+}
+
+vendors_java_row() {
+  debian "java$1"
+  import_root jdk "$(own_cacerts "java$1")"
+  row "Java $1, own \`cacerts\`" Java jdk
+}
+
+test_client_curl() { system_row curl; }
+test_client_wget() { system_row wget; }
+test_client_git() { system_row git; }
+test_client_openssl() { system_row OpenSSL; }
+test_client_gnutls() { system_row GnuTLS; }
+test_client_python_ssl() { debian; row "Python ssl" ssl system; }
+test_client_pip() { debian python; row pip pip system; }
+test_client_ruby() { system_row Ruby; }
+test_client_php() { system_row PHP; }
+test_client_go() { system_row Go; }
+test_client_dotnet() { debian tools; row .NET .NET system; }
+test_client_conda_curl() { conda_row curl; }
+test_client_conda_git() { conda_row git; }
+test_client_requests() { certifi_row requests requests; }
+test_client_httpx() { certifi_row httpx httpx; }
+test_client_httplib2() { certifi_row httplib2 httplib2; }
+test_client_boto3() { certifi_row boto3 boto3; }
+test_client_certifi_where() { certifi_row '`certifi.where()`' certifi; }
+test_client_grpc() {
+  debian python
+  append_root grpc /opt/python/grpc/_cython/_credentials/roots.pem
+  row gRPC gRPC grpc
+}
+test_client_uv() { variable_row uv uv SSL_CERT_FILE uv; }
+test_client_debians_node() { debian; row "Node, Debian's" Node system; }
+test_client_node() { variable_row Node Node NODE_EXTRA_CA_CERTS node; }
+test_client_npm() { variable_row npm npm NODE_EXTRA_CA_CERTS node; }
+test_client_deno() { variable_row Deno Deno DENO_CERT tools; }
+test_client_libpq() {
+  set_policy '{variables: {add: ["PGSSLROOTCERT"]}}'
+  variable_row 'libpq, with `PGSSLROOTCERT` added' libpq PGSSLROOTCERT postgresql
+}
+test_client_system_java8() { debian system-java8; row "Java 8, a distribution's" Java system; }
+test_client_system_java17() { debian system-java17; row "Java 17, a distribution's" Java system; }
+test_client_system_java21() { debian; row "Java 21, a distribution's" Java system; }
+test_client_java8() { vendors_java_row 8; }
+test_client_java17() { vendors_java_row 17; }
+test_client_java21() { vendors_java_row 21; }

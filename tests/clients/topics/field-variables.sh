@@ -1,0 +1,165 @@
+# shellcheck shell=bash
+# Choices of an image, an entrypoint or a pod that our variables could override.
+# shellcheck disable=SC2154,SC2034,SC2016,SC2329
+
+# without_env_files_remove VARIABLE: the way out that the docs give where only env-files can leave a variable unset.
+without_env_files_remove() { [[ $features == env-files ]] || set_policy "{variables: {remove: [\"$1\"]}}"; }
+
+test_field_an_entrypoints_truststore_holds() {
+  entrypoint='rm -f /tmp/mine && keytool -importcert -noprompt -storepass changeit -storetype JKS -file /srv/ca/added.pem -keystore /tmp/mine &&
+    export JAVA_TOOL_OPTIONS=-Djavax.net.ssl.trustStore=/tmp/mine'
+  for jdk in system-java17 java17; do
+    debian $jdk
+    trusts plain Java added '!system'
+    start_pod
+    trusts app Java added '!system' '!policy'
+  done
+}
+
+test_field_a_jdk_is_reached_despite_the_pods_java_options() {
+  debian java17
+  import_root jdk "$(own_cacerts java17)"
+  set_variable JDK_JAVA_OPTIONS -Dchosen=yes
+  trusts plain Java jdk '!policy'
+  start_pod
+  trusts app Java jdk policy '!stranger'
+  expect "the pod's options" -Dchosen=yes "$(app printenv JDK_JAVA_OPTIONS)"
+}
+
+test_field_the_first_line_of_java_version() {
+  check() {
+    local first='java -version 2>&1 | head -n 1' before
+    before=$(plain bash -c "$first")
+    expect_in "plain" 'openjdk version "' "$before"
+    start_pod
+    expect "the first line" "$before" "$(app bash -c "$first")"
+    trusts app Java policy '!stranger'
+  }
+  without_env_files_remove JDK_JAVA_OPTIONS
+  debian java17
+  in_both_pods check
+}
+
+# keeps CLIENT CA: the client has only that CA without us, and the policy's too with us.
+keeps() {
+  trusts plain "$1" "$2" '!policy'
+  start_pod
+  trusts app "$1" "$2" policy '!stranger'
+}
+
+test_field_a_ca_file_in_pip_conf_or_condarc() {
+  debian python
+  printf '[global]\ncert = /srv/ca/added.pem\n' >"$image/etc/pip.conf"
+  in_both_pods keeps pip added
+  debian conda
+  echo 'ssl_verify: /srv/ca/added.pem' >"$image/opt/conda/.condarc"
+  in_both_pods keeps conda added
+}
+
+test_field_the_pods_curl_ca_bundle_holds_for_requests() {
+  check() {
+    trusts plain requests added '!system'
+    start_pod
+    trusts app requests added '!system' '!stranger'
+  }
+  debian python
+  set_variable CURL_CA_BUNDLE /srv/ca/added.pem
+  in_both_pods check
+}
+
+test_field_a_requests_session_with_verification_off() {
+  debian python
+  without_env_files_remove REQUESTS_CA_BUNDLE
+  trusts plain unverified-session stranger
+  start_pod
+  trusts app unverified-session stranger
+  trusts app requests policy '!stranger'
+
+  # Where certifi stays uncovered, requests needs the variable, so the way out is needed even with env-files.
+  run_as default writable
+  set_policy '{variables: {remove: ["REQUESTS_CA_BUNDLE"]}}'
+  start_pod
+  trusts app unverified-session stranger
+}
+
+test_field_a_root_appended_to_a_private_bundle() {
+  local packages=/opt/az/lib/python3.13/site-packages
+  debian python
+  mkdir -p "$image$packages"
+  cp -r "$image/opt/python/certifi" "$image$packages"
+  append_root certifi $packages/certifi/cacert.pem
+  # Only the launcher knows of that folder, as with the Azure CLI.
+  entrypoint="export PYTHONPATH=$packages:/opt/python" in_both_pods keeps requests certifi
+
+  debian conda
+  append_root conda /opt/conda/ssl/cacert.pem
+  for client in curl ssl; do in_both_pods keeps $client conda; done
+}
+
+# a_folder_of_roots VARIABLE CLIENT
+a_folder_of_roots() {
+  new_pod
+  debian python
+  hashed_folder added /srv/roots
+  image_env+=("$1=/srv/roots")
+  in_both_pods keeps "$2" added
+
+  # The pod's own variable is a choice, so the policy's root is not demanded.
+  still_trusts() {
+    trusts plain "$1" added
+    start_pod
+    trusts app "$1" added '!stranger'
+  }
+  unset 'image_env[-1]'
+  set_variable "$1" /srv/roots
+  in_both_pods still_trusts "$2"
+}
+
+test_field_a_variable_that_names_a_folder_of_roots() {
+  a_folder_of_roots SSL_CERT_DIR httpx
+  a_folder_of_roots REQUESTS_CA_BUNDLE requests
+}
+
+test_field_requests_follows_a_second_run_of_the_update_tool() {
+  check() {
+    trusts plain requests system added '!policy'
+    start_pod
+    trusts app requests system added policy '!stranger'
+  }
+  run_as default writable
+  entrypoint="update-ca-certificates && $ADD_A_ROOT"
+  debian python
+  image_env+=(REQUESTS_CA_BUNDLE=/etc/ssl/certs/ca-certificates.crt)
+  check
+  # A distribution's certifi leads to the system's bundle.
+  debian python
+  ln -sf /etc/ssl/certs/ca-certificates.crt "$image/opt/python/certifi/cacert.pem"
+  check
+}
+
+test_field_clients_that_read_none_of_the_usual_variables() {
+  debian conda
+  append_root conda /opt/conda/ssl/cacert.pem
+  in_both_pods keeps git conda
+
+  new_pod
+  debian python
+  append_root certifi /opt/python/certifi/cacert.pem
+  keeps certifi certifi
+  keeps httplib2 certifi
+  # pip upgrades a package by moving its folder away and deleting it, which a mount in it would stop.
+  run_as default writable
+  [[ $features == env-files ]] || set_policy '{variables: {add: ["HTTPLIB2_CA_CERTS"]}}'
+  keeps httplib2 certifi
+  app bash -ec 'cd /opt/python; for package in certifi httplib2 botocore grpc pip; do mv $package old && rm -r old || exit; done'
+
+  # libpq takes a root certificate as a wish to verify, so it gets none unless the policy asks.
+  new_pod
+  debian postgresql
+  trusts plain libpq '!policy'
+  start_pod
+  expect "PGSSLROOTCERT by default" unset "$(app bash -c 'echo "${PGSSLROOTCERT-unset}"')"
+  set_policy '{variables: {add: ["PGSSLROOTCERT"]}}'
+  start_pod
+  trusts app libpq policy '!stranger'
+}
