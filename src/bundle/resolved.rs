@@ -1,6 +1,5 @@
 //! What came of reading a policy's sources.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -9,11 +8,9 @@ use crate::api::status::Root;
 use crate::certs::CertificateSet;
 use crate::contract::digest;
 use crate::policy::compiled::Policy;
+use crate::policy::names::Contents;
 use crate::policy::selection::Offer;
 use crate::policy::{NAMES_IN_STATUS, names};
-
-/// A ConfigMap's data.
-pub type Contents = Arc<BTreeMap<String, String>>;
 
 /// A policy's certificates, in the form in which they are published and reported.
 #[derive(Debug)]
@@ -105,6 +102,12 @@ impl Resolution {
     /// `policy` may be of a later generation.
     pub fn offer<'a>(&'a self, policy: &'a Policy) -> Offer<'a> {
         Offer::new(policy, self.digest(), self.has_failed_for(Reason::LimitExceeded))
+    }
+
+    /// All that counts towards its namespace's limits.
+    pub fn sizes(&self) -> [usize; 3] {
+        let footprint = self.policy.footprint();
+        [footprint.bytes, footprint.sources, self.bundle.as_ref().map_or(0, |bundle| bundle.bytes())]
     }
 
     pub fn has_failed_for(&self, reason: Reason) -> bool {

@@ -20,7 +20,7 @@ use crate::k8s::queue::{Queue, Width};
 use crate::k8s::schedule::{Ending, When};
 use crate::policy::compiled::Policy;
 use crate::policy::id::PolicyId;
-use crate::policy::limits::{MAX_BYTES_IN_NAMESPACE, MAX_POLICIES_IN_NAMESPACE};
+use crate::policy::limits::{MAX_BYTES_IN_NAMESPACE, lack_of_room};
 use crate::policy::names;
 use crate::policy::reference::{Reference, SourceKind};
 
@@ -99,7 +99,7 @@ impl<S: Sources> Resolver<'_, S> {
         }
         let Some(Gathered { bundle, warnings, all_warnings }) = self.read(&policy).await else { return Ending::Done };
 
-        let (bundle, failures) = match (bundle.and_then(|bundle| self.within_budget(&policy, bundle)), previous) {
+        let (bundle, failures) = match (bundle.and_then(|bundle| self.within_budget(&policy, bundle)), &previous) {
             _ if !policy.problems.is_empty() => (None, Vec::new()),
             (Ok(bundle), _) => (Some(self.shared(bundle)), Vec::new()),
             (Err(failures), Some(previous)) => (previous.bundle.clone(), failures),
@@ -111,7 +111,12 @@ impl<S: Sources> Resolver<'_, S> {
         };
         let resolution = Resolution { policy, bundle, failures, warnings, all_warnings, is_flapping };
         let is_unreadable = resolution.has_failed_for(Reason::SourceUnreadable);
+        let has_shrunk = previous
+            .is_some_and(|before| before.sizes().into_iter().zip(resolution.sizes()).any(|(before, now)| now < before));
         self.board.resolutions.set(&id.group().into(), id.name.as_str(), Some(Arc::new(resolution)));
+        if has_shrunk {
+            self.offer_room_of(&id);
+        }
         if is_unreadable {
             self.board.metrics.reconcile_failed("sources");
             return Ending::Unanswered;
@@ -148,9 +153,8 @@ impl<S: Sources> Resolver<'_, S> {
     /// Why a TrustPolicy is one too many. The oldest are the ones that count.
     fn surplus(&self, policy: &Policy) -> Option<String> {
         let siblings = self.board.caches.policies.rows(policy.id.namespace.as_ref()?);
-        let older = siblings.values().filter(|other| (other.created, &other.id) < (policy.created, &policy.id));
-        (older.count() >= MAX_POLICIES_IN_NAMESPACE)
-            .then(|| format!("the namespace has more than the limit of {MAX_POLICIES_IN_NAMESPACE} TrustPolicies"))
+        let up_to_it = siblings.values().filter(|other| (other.created, &other.id) <= (policy.created, &policy.id));
+        lack_of_room(&up_to_it.map(|other| other.footprint()).collect::<Vec<_>>())
     }
 
     fn within_budget(&self, policy: &Policy, bundle: Bundle) -> Result<Bundle, Vec<SourceFailure>> {
@@ -225,12 +229,16 @@ impl<S: Sources> Resolver<'_, S> {
         self.dampers.lock().remove(id);
         self.changed.lock().remove(id);
         self.board.resolutions.set(&id.group().into(), id.name.as_str(), None);
-        // Its namespace now has room for another.
+        self.offer_room_of(id);
+        Ending::Done
+    }
+
+    /// For when a policy has gone or shrunk, which may leave its namespace room for another.
+    fn offer_room_of(&self, id: &PolicyId) {
         for sibling in id.namespace.iter().flat_map(|namespace| self.board.resolutions.rows(namespace).into_values()) {
-            if sibling.has_failed_for(Reason::LimitExceeded) {
+            if sibling.has_failed_for(Reason::LimitExceeded) && sibling.policy.id != *id {
                 self.read_again(sibling.policy.id.clone());
             }
         }
-        Ending::Done
     }
 }

@@ -8,9 +8,9 @@ use super::injected::Injected;
 use super::skip::Skipped;
 use super::view::Pod;
 use super::{Grant, Options, ephemeral, inject, limits, skip};
-use crate::bundle::resolved::Contents;
 use crate::policy::compiled::Policy;
 use crate::policy::names;
+use crate::policy::names::Contents;
 use crate::policy::selection::{Offer, Selection};
 use crate::review::patch::Patch;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::freshness::{Freshness, TIME_TO_ASK};
 use super::view::Pod;
@@ -24,19 +24,24 @@ const DEADLINE: Duration = Duration::from_secs(4);
 const WAIT_FOR_STATUS: Duration = Duration::from_secs(2);
 /// An older policy without a status has no leader working on it, and is not waited for.
 const NEW_FOR: SignedDuration = SignedDuration::from_secs(30);
+/// Where trust is required, a pod waits this long for a ConfigMap and its policy's status to agree.
+const WAIT_FOR_BUNDLE: Duration = Duration::from_secs(3);
+const LOOK_EVERY: Duration = Duration::from_millis(50);
 const DRY_RUNS_AT_ONCE: usize = 8;
 
 /// One policy that matches the pod.
-struct Match {
+struct Matching {
     policy: Arc<Policy>,
     status: Arc<TrustStatus>,
     /// The fingerprint of its ConfigMap in the pod's namespace.
     published: Option<String>,
+    /// Whether that holds neither this policy's bundle nor its last one, so that a pod would start without its trust.
+    is_foreign: bool,
     obstacle: Option<String>,
 }
 
 pub struct Found {
-    matches: Vec<Match>,
+    matches: Vec<Matching>,
     pub blocked_variables: Vec<(String, String)>,
 }
 
@@ -60,12 +65,18 @@ impl Lookup<'_> {
         let mut policies = caches.policies_in(name, &namespace.labels);
         policies.retain(|policy| policy.spec.trust.pod_selector.matches(pod.labels()));
         let mut found = self.cached(policies);
-        if found.matches.iter().any(Match::awaits_first_status) {
+        if found.matches.iter().any(Matching::awaits_first_status) {
             let policies: Vec<_> = found.matches.into_iter().map(|it| it.policy).collect();
             let _ =
                 timeout_at(deadline.min(Instant::now() + WAIT_FOR_STATUS), Box::pin(self.first_statuses(&policies)))
                     .await;
             found = self.cached(policies);
+        }
+        let patience = deadline.min(Instant::now() + WAIT_FOR_BUNDLE);
+        let may_mend = |it: &Matching| it.is_foreign && it.status.bundle_digest.is_some();
+        while self.is_required && self.is_new_pod && found.matches.iter().any(may_mend) && Instant::now() < patience {
+            sleep(LOOK_EVERY).await;
+            found = self.cached(found.matches.into_iter().map(|it| it.policy).collect());
         }
         if self.is_new_pod && (self.is_required || found.matches.iter().any(|it| it.published.is_none())) {
             // When in doubt, inject: the controller keeps trying, and the kubelet waits for it.
@@ -92,11 +103,15 @@ impl Lookup<'_> {
     }
 
     fn cached(&self, policies: Vec<Arc<Policy>>) -> Found {
-        let to_match = |policy: Arc<Policy>| Match {
-            status: self.caches.status(&policy.id),
-            published: self.caches.published.get(self.namespace, &policy.config_map),
-            obstacle: None,
-            policy,
+        let to_match = |policy: Arc<Policy>| {
+            let (caches, id) = (self.caches, &policy.id);
+            let (status, published) = (caches.status(id), caches.published.get(self.namespace, &policy.config_map));
+            let is_earlier = || {
+                published.as_deref() != Some(names::empty_fingerprint())
+                    && published == caches.earlier_digests.get(id.group(), &id.name)
+            };
+            let is_foreign = published.is_some() && published != status.bundle_digest && !is_earlier();
+            Matching { policy, status, published, is_foreign, obstacle: None }
         };
         Found { matches: policies.into_iter().map(to_match).collect(), blocked_variables: Vec::new() }
     }
@@ -104,7 +119,7 @@ impl Lookup<'_> {
     async fn first_statuses(&self, policies: &[Arc<Policy>]) {
         loop {
             let changed = self.caches.policy_seen.notified();
-            if !self.cached(policies.to_vec()).matches.iter().any(Match::awaits_first_status) {
+            if !self.cached(policies.to_vec()).matches.iter().any(Matching::awaits_first_status) {
                 return;
             }
             changed.await;
@@ -119,15 +134,12 @@ impl Lookup<'_> {
                 doubtful.push((Some(index), it.policy.config_map.clone(), published.is_some()));
             }
             // The pod would not wait for the right contents, but start with these.
-            if self.is_required
-                && published.is_some_and(|it| wanted.is_none() || it == names::empty_fingerprint())
-                && published != wanted
-            {
+            if self.is_required && it.is_foreign {
                 it.obstacle = Some("its bundle has not reached the namespace yet; see its status".into());
             }
         }
         if self.is_required && pod.all_containers().any(|container| !container.env_from.is_empty()) {
-            let settings = Selection::new(matches.iter().map(Match::offer), pod.labels()).settings;
+            let settings = Selection::new(matches.iter().map(Matching::offer), pod.labels()).settings;
             for variables in settings.sets_of_variables() {
                 let name = variables.config_map();
                 match self.caches.published.get(self.namespace, &name) {
@@ -155,11 +167,11 @@ impl Lookup<'_> {
 
 impl Found {
     pub fn offers(&self) -> Vec<Offer<'_>> {
-        self.matches.iter().map(Match::offer).collect()
+        self.matches.iter().map(Matching::offer).collect()
     }
 }
 
-impl Match {
+impl Matching {
     /// Pods wait for a TrustPolicy anyway.
     fn awaits_first_status(&self) -> bool {
         self.status.observed_generation == 0

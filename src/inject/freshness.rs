@@ -11,6 +11,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::k8s::caches::Caches;
+use crate::k8s::per_namespace::PerNamespace;
 use crate::k8s::watch::read_page;
 use crate::k8s::{Remote, policy_api};
 use crate::policy::object::PolicyObject;
@@ -25,10 +26,14 @@ struct Listed {
     items: Vec<PolicyObject>,
 }
 
+/// The last list, and when it was asked for.
+type SharedList = Mutex<Option<(Instant, Arc<Listed>)>>;
+
 #[derive(Default)]
 pub struct Freshness {
-    /// The last list of cluster policies, and when it was asked for. Reviews that arrive together share one.
-    cluster_policies: Mutex<Option<(Instant, Arc<Listed>)>>,
+    /// Reviews that arrive together share one list, so a namespace has one at most in memory. By namespace, with the
+    /// cluster policies under the empty name.
+    lists: PerNamespace<SharedList>,
 }
 
 impl Freshness {
@@ -41,8 +46,8 @@ impl Freshness {
         deadline: Instant,
     ) -> Result<(), String> {
         let (cluster_wide, own) = tokio::join!(
-            timeout(TIME_TO_ASK, self.list_cluster_policies(remote)),
-            timeout(TIME_TO_ASK, list(remote, "TrustPolicy", Some(namespace))),
+            timeout(TIME_TO_ASK, self.shared_list(remote, "ClusterTrustPolicy", None)),
+            timeout(TIME_TO_ASK, self.shared_list(remote, "TrustPolicy", Some(namespace))),
         );
         let (cluster_wide, own) = (cluster_wide.unwrap_or_default(), own.unwrap_or_default());
         let mut unseen: Vec<_> = cluster_wide.items.iter().chain(&own.items).map(|object| &object.metadata).collect();
@@ -62,14 +67,14 @@ impl Freshness {
         }
     }
 
-    async fn list_cluster_policies(&self, remote: &Remote) -> Arc<Listed> {
-        let arrived = Instant::now();
-        let mut last = self.cluster_policies.lock().await;
+    async fn shared_list(&self, remote: &Remote, kind: &str, namespace: Option<&str>) -> Arc<Listed> {
+        let (arrived, place) = (Instant::now(), self.lists.get_or_make(namespace.unwrap_or_default(), Mutex::default));
+        let mut last = place.lock().await;
         if let Some((_, listed)) = last.as_ref().filter(|(asked, _)| *asked >= arrived) {
             return listed.clone();
         }
         let asked = Instant::now();
-        last.insert((asked, list(remote, "ClusterTrustPolicy", None).await.into())).1.clone()
+        last.insert((asked, list(remote, kind, namespace).await.into())).1.clone()
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 
+use super::deleted::Deleted;
 use super::table::Table;
 use crate::api::selector::Labels;
 use crate::api::status::TrustStatus;
@@ -13,7 +14,6 @@ use crate::policy::compiled::Policy;
 use crate::policy::id::PolicyId;
 use crate::policy::index::PolicyIndex;
 use crate::policy::names;
-use crate::publish::deleted::Deleted;
 
 pub const REQUIRED_LABEL: &str = "rootgraft.dev/required";
 
@@ -39,6 +39,8 @@ pub struct Caches {
     /// Trust policies of both kinds. A change of status is no change here.
     pub policies: Table<String, Arc<Policy>>,
     pub statuses: Table<String, Arc<TrustStatus>>,
+    /// The digest that each policy's status had before its present one.
+    pub earlier_digests: Table<String, String>,
     /// Wakes its waiters after each change to a trust policy or its status.
     pub policy_seen: Notify,
     pub label_policies: Table<String, Arc<LabelPolicy>>,

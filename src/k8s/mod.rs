@@ -3,10 +3,12 @@
 
 pub mod caches;
 pub mod client;
+mod deleted;
 pub mod events;
 pub mod lease;
 mod lookups;
 pub mod mirror;
+pub mod per_namespace;
 pub mod queue;
 pub mod request;
 pub mod schedule;

@@ -21,6 +21,7 @@ use super::mirror::Mirror;
 use super::request::{Failure, bounded};
 use super::watch::{Feed, Seen, Sighting};
 use super::{Remote, policy_api};
+use crate::api::status::TrustStatus;
 use crate::labels::LabelPolicy;
 use crate::policy::compiled::Policy;
 use crate::policy::names;
@@ -93,6 +94,16 @@ async fn follow(kind: CachedKind, caches: Arc<Caches>, remote: Arc<Remote>, mut 
 
 fn see_policy(caches: &Caches, mirror: &Mirror, sighting: &Sighting) {
     let object: Option<PolicyObject> = if let Sighting::Present(seen) = sighting { seen.parse() } else { None };
+    mirror.apply(&caches.earlier_digests, sighting, |seen| {
+        let (object, group, name) = (object.as_ref()?, seen.namespace.as_str(), seen.name.as_str());
+        caches.policies.get(group, name).filter(|known| known.uid == object.metadata.uid)?;
+        let so_far = caches.statuses.get(group, name)?.bundle_digest.clone();
+        if so_far == object.status::<TrustStatus>().bundle_digest {
+            caches.earlier_digests.get(group, name)
+        } else {
+            so_far
+        }
+    });
     // The status first, so that no one sees a policy with the status of a deleted one of the same name.
     mirror.apply(&caches.statuses, sighting, |_| Some(Arc::new(object.as_ref()?.status())));
     mirror.apply(&caches.policies, sighting, |seen| {

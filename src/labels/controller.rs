@@ -34,7 +34,7 @@ const CONCURRENCY: usize = 5;
 const LONGEST_PAUSE: Duration = Duration::from_mins(10);
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
 
-struct LastWrite {
+struct LastLabelling {
     /// The version that a successful write replaced. While the cache still has it, there is nothing to do.
     replaced: Option<String>,
     /// Changes when a policy does, which starts afresh.
@@ -48,7 +48,7 @@ struct Controller<'a> {
     caches: &'a Caches,
     announcer: &'a Announcer,
     remote: &'a Remote,
-    attempts: HashMap<String, LastWrite>,
+    attempts: HashMap<String, LastLabelling>,
     /// The violation that each namespace's last Event told of.
     reported: HashMap<Arc<str>, String>,
     written: JustWritten<LabelStatus>,
@@ -65,19 +65,18 @@ pub async fn run(caches: &Caches, announcer: &Announcer, remote: &Remote) {
     let controller = tokio::sync::Mutex::new(Controller { caches, announcer, remote, attempts, reported, written });
     let pass = async |()| {
         let (mut controller, policies) = (controller.lock().await, caches.all_label_policies());
-        let (again, ()) = tokio::join!(controller.pass(&policies), tokio::time::sleep(PERIOD));
-        if again { Ending::AgainAfter(Duration::ZERO) } else { Ending::Done }
+        tokio::join!(controller.pass(&policies), tokio::time::sleep(PERIOD)).0
     };
     queue.run(|running| Width::ONE.room(running), |()| pass(())).await;
 }
 
 impl Controller<'_> {
-    /// Returns whether work is left.
-    async fn pass(&mut self, policies: &[Arc<LabelPolicy>]) -> bool {
+    async fn pass(&mut self, policies: &[Arc<LabelPolicy>]) -> Ending {
         let (announcer, remote) = (self.announcer, self.remote);
         let namespaces = if policies.is_empty() { BTreeMap::new() } else { self.caches.namespaces.rows("") };
         let mut tallies = HashMap::<&str, Compliance>::new();
         let (mut writes, mut events, mut reported, mut again) = (Vec::new(), 0, HashMap::new(), false);
+        let mut pause = None;
         self.attempts.retain(|_, attempt| attempt.time.elapsed() < pause_after(attempt.repeats) + LONGEST_PAUSE);
         for (name, namespace) in
             namespaces.iter().filter(|(name, namespace)| !namespace.terminating && !remote.installation.excludes(name))
@@ -88,9 +87,13 @@ impl Controller<'_> {
             }
             let has_room = writes.len() + events < PER_PASS;
             if !audit.changes.is_empty() {
-                again = true;
-                if has_room && let Some(repeats) = self.repeats_if_due(name, namespace, &audit) {
-                    writes.push(label(remote, announcer, name, namespace, audit, repeats).boxed());
+                match self.repeats_if_due(name, namespace, &audit) {
+                    Ok(repeats) if has_room => {
+                        again = true;
+                        writes.push(label(remote, announcer, name, namespace, audit, repeats).boxed());
+                    }
+                    Ok(_) => again = true,
+                    Err(rest) => pause = Some(rest.min(pause.unwrap_or(rest))),
                 }
             } else if let Some(violation) = violation(name, namespace, &audit) {
                 let is_known = self.reported.get(name) == Some(&violation.note);
@@ -107,22 +110,32 @@ impl Controller<'_> {
         self.reported = reported;
         let attempts: Vec<_> = stream::iter(writes).buffer_unordered(CONCURRENCY).collect().await;
         self.attempts.extend(attempts.into_iter().flatten());
-        self.report(policies, tallies).await || again
-    }
-
-    /// How many writes the namespace has had lately, if one more may be made now.
-    fn repeats_if_due(&self, name: &str, namespace: &Namespace, audit: &Audit) -> Option<usize> {
-        match self.attempts.get(name) {
-            Some(last) if last.replaced.as_ref() == Some(&namespace.resource_version) => None,
-            Some(last) if last.policies == generations(audit) => {
-                (last.time.elapsed() >= pause_after(last.repeats)).then_some(last.repeats + 1)
-            }
-            _ => Some(0),
+        match self.report(policies, tallies).await {
+            Ok(is_unsettled) if is_unsettled || again => Ending::AgainAfter(Duration::ZERO),
+            Ok(_) => pause.map_or(Ending::Done, Ending::AgainAfter),
+            Err(failure) => Ending::from(&failure),
         }
     }
 
-    async fn report(&mut self, policies: &[Arc<LabelPolicy>], mut tallies: HashMap<&str, Compliance>) -> bool {
-        let mut again = self.written.forget_old();
+    /// How many writes the namespace has had lately, if one more may be made now. Otherwise how long to wait.
+    fn repeats_if_due(&self, name: &str, namespace: &Namespace, audit: &Audit) -> Result<usize, Duration> {
+        match self.attempts.get(name) {
+            // A change in the cache starts a pass sooner.
+            Some(last) if last.replaced.as_ref() == Some(&namespace.resource_version) => Err(LONGEST_PAUSE),
+            Some(last) if last.policies == generations(audit) => {
+                pause_after(last.repeats).checked_sub(last.time.elapsed()).map_or(Ok(last.repeats + 1), Err)
+            }
+            _ => Ok(0),
+        }
+    }
+
+    /// Returns whether the caches have yet to show what was written.
+    async fn report(
+        &mut self,
+        policies: &[Arc<LabelPolicy>],
+        mut tallies: HashMap<&str, Compliance>,
+    ) -> Result<bool, Failure> {
+        let mut outcome = Ok(self.written.forget_old());
         let mut statuses = Vec::new();
         let violating = &self.remote.metrics.violating_namespaces;
         violating.clear();
@@ -134,12 +147,15 @@ impl Controller<'_> {
             statuses.extend((status != *previous).then_some((policy, status)));
         }
         for (policy, status) in statuses {
-            again = true;
-            if subject(policy).write_status(self.remote, NAME, &status).await.is_ok() {
-                self.written.insert(&policy.uid, status);
+            match subject(policy).write_status(self.remote, NAME, &status).await {
+                Ok(()) => {
+                    self.written.insert(&policy.uid, status);
+                    outcome = outcome.and(Ok(true));
+                }
+                Err(failure) => outcome = Err(failure),
             }
         }
-        again
+        outcome
     }
 }
 
@@ -162,7 +178,7 @@ async fn label(
     namespace: &Namespace,
     audit: Audit<'_>,
     repeats: usize,
-) -> Option<(String, LastWrite)> {
+) -> Option<(String, LastLabelling)> {
     // With the version, a label that someone has set meanwhile is never overwritten.
     let patch =
         Patch::Merge(json!({"metadata": {"resourceVersion": namespace.resource_version, "labels": audit.changes}}));
@@ -182,14 +198,21 @@ async fn label(
             );
             announcer.announce(occurrence(name, namespace, policy, "Labelled", note));
         }
-        Err(Failure { code: Some(404 | 409), .. }) => return None,
+        // The cache is behind, and there is nothing to do until it shows another version.
+        Err(Failure { code: Some(404 | 409), .. }) => {
+            let replaced = Some(namespace.resource_version.clone());
+            return Some((
+                name.into(),
+                LastLabelling { replaced, policies: Vec::new(), repeats, time: Instant::now() },
+            ));
+        }
         Err(failure) => {
             warn!(namespace = name, %failure, "cannot label a namespace");
             remote.metrics.reconcile_failed(NAME);
         }
     }
     let replaced = outcome.is_ok().then(|| namespace.resource_version.clone());
-    Some((name.into(), LastWrite { replaced, policies: generations(&audit), repeats, time: Instant::now() }))
+    Some((name.into(), LastLabelling { replaced, policies: generations(&audit), repeats, time: Instant::now() }))
 }
 
 fn generations(audit: &Audit) -> Vec<(String, i64)> {

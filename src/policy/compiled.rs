@@ -105,6 +105,10 @@ impl Policy {
         }
     }
 
+    pub fn footprint(&self) -> limits::Footprint {
+        limits::Footprint { bytes: self.spec_bytes, sources: self.spec.trust.sources.len() }
+    }
+
     pub fn rolls_out(&self) -> bool {
         self.spec.trust.on_change == Some(OnChange::Rollout)
     }

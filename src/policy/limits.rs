@@ -5,7 +5,8 @@ use serde::Deserialize;
 use crate::api::trust::{MAX_KEYS, MAX_SOURCES, MAX_SPEC_VALUES};
 use crate::json_size::{Size, values_in};
 
-pub const MAX_POLICIES_IN_NAMESPACE: usize = 100;
+const MAX_POLICIES_IN_NAMESPACE: usize = 100;
+const MAX_SOURCES_IN_NAMESPACE: usize = 5000;
 /// For the specs of one namespace's policies together, and likewise for their bundles.
 pub const MAX_BYTES_IN_NAMESPACE: usize = 16 << 20;
 /// For one reading of one policy's sources.
@@ -98,13 +99,25 @@ pub fn excess(spec: &str) -> Option<String> {
         .or_else(|| past("spec", "JSON values", values_in(spec), MAX_SPEC_VALUES))
 }
 
-/// Why a namespace has no room for a spec of `bytes` beside other policies' specs of these sizes.
-pub fn lack_of_room(bytes: usize, others: &[usize]) -> Option<String> {
-    if others.len() >= MAX_POLICIES_IN_NAMESPACE {
+/// What a TrustPolicy takes of its namespace's room.
+#[derive(Clone, Copy)]
+pub struct Footprint {
+    pub bytes: usize,
+    pub sources: usize,
+}
+
+/// Why a namespace has no room for all these policies.
+pub fn lack_of_room(policies: &[Footprint]) -> Option<String> {
+    let together = |size: fn(&Footprint) -> usize| policies.iter().map(size).sum::<usize>();
+    if policies.len() > MAX_POLICIES_IN_NAMESPACE {
         Some(format!("the namespace has reached the limit of {MAX_POLICIES_IN_NAMESPACE} TrustPolicies"))
-    } else if bytes + others.iter().sum::<usize>() > MAX_BYTES_IN_NAMESPACE {
+    } else if together(|it| it.bytes) > MAX_BYTES_IN_NAMESPACE {
         let limit = MAX_BYTES_IN_NAMESPACE >> 20;
         Some(format!("the specs of the namespace's TrustPolicies would together pass the limit of {limit} MiB"))
+    } else if together(|it| it.sources) > MAX_SOURCES_IN_NAMESPACE {
+        Some(format!(
+            "the namespace's TrustPolicies would together pass the limit of {MAX_SOURCES_IN_NAMESPACE} sources"
+        ))
     } else {
         None
     }
@@ -154,9 +167,13 @@ mod tests {
     }
 
     #[test]
-    fn a_namespace_has_room_for_a_hundred_policies_or_sixteen_mebibytes() {
-        assert_eq!((lack_of_room(1, &[1; 99]), lack_of_room(1 << 20, &[1 << 20; 15])), (None, None));
-        assert!(lack_of_room(1, &[1; 100]).unwrap().contains("100 TrustPolicies"));
-        assert!(lack_of_room(1, &[1 << 20; 16]).unwrap().contains("16 MiB"));
+    fn a_namespace_has_room_for_so_many_policies_bytes_and_sources() {
+        for (bytes, sources, most, limit) in
+            [(1, 1, 100, "100 TrustPolicies"), (1 << 20, 1, 16, "16 MiB"), (1, 1000, 5, "5000 sources")]
+        {
+            let policies = |count| vec![Footprint { bytes, sources }; count];
+            assert_eq!(lack_of_room(&policies(most)), None);
+            assert!(lack_of_room(&policies(most + 1)).unwrap().contains(limit));
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! The names and digests of published ConfigMaps. Running pods refer to them, so they never change.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use super::id::PolicyId;
 use crate::contract::digest;
@@ -19,6 +19,9 @@ pub const STORE: &str = "rootgraft-store-";
 /// The label that every published ConfigMap has.
 pub const SELECTOR: &str = "app.kubernetes.io/managed-by=rootgraft";
 const MAX_NAME: usize = 253;
+
+/// A ConfigMap's data.
+pub type Contents = Arc<BTreeMap<String, String>>;
 
 pub fn bundle(policy: &PolicyId) -> String {
     let name = [if policy.is_cluster() { CLUSTER } else { LOCAL }, &policy.name].concat();

@@ -131,7 +131,8 @@ mod tests {
     #[test]
     fn stating_a_default_is_no_change() {
         let stated = [policy("a", json!({"dropImageCertificates": false, "variables": {"add": ["SSL_CERT_FILE"]}}))];
-        assert_eq!(select(&stated, true).settings, select(&[], true).settings);
+        let [stated, default] = [&stated[..], &[]].map(|policies| select(policies, true).settings);
+        assert_eq!((&stated.digest, &stated.all), (&default.digest, &default.all));
         assert!(!select(&[], true).settings.all.values.contains_key("AWS_CA_BUNDLE"));
     }
 }

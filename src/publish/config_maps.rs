@@ -7,10 +7,10 @@ use kube::core::ObjectMeta;
 
 use super::plan::Write;
 use super::publisher::ConfigMaps;
-use crate::bundle::resolved::Contents;
 use crate::k8s::request::{Failure, bounded};
 use crate::k8s::{FIELD_MANAGER, Remote};
 use crate::policy::names;
+use crate::policy::names::Contents;
 
 impl ConfigMaps for Remote {
     async fn write(&self, namespace: &str, name: &str, write: &Write) -> Result<(), Failure> {

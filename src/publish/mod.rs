@@ -1,7 +1,6 @@
 //! From bundles to the ConfigMaps that pods mount.
 
 pub mod config_maps;
-pub mod deleted;
 pub mod guard;
 mod named;
 pub mod plan;

@@ -1,19 +1,27 @@
 //! Which ConfigMaps to write and delete in one namespace.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::bundle::resolved::Contents;
 use crate::control::scope::{InScope, Scope};
 use crate::fleet::census::PodRecord;
 use crate::k8s::table::Rows;
 use crate::policy::compiled::Policy;
 use crate::policy::id::PolicyId;
 use crate::policy::names;
+use crate::policy::names::Contents;
 use crate::policy::settings::{Settings, Variables};
 
 /// With this many ConfigMaps that no policy wants, a namespace gets no more empty ones for its pods.
 const MAX_UNWANTED: usize = 256;
+/// How many kinds of pod are looked at in one plan, to learn which variables they need.
+const MAX_SELECTIONS: usize = 64;
+/// A pod can reach us before the policy that it was admitted under, so an empty ConfigMap is not made at once. Where
+/// trust is required, the wait outlasts a broken watch.
+const BEFORE_EMPTY: Duration = Duration::from_secs(2);
+const BEFORE_EMPTY_IF_REQUIRED: Duration = Duration::from_mins(2);
 
 #[derive(Clone, Debug)]
 pub struct Write {
@@ -23,6 +31,8 @@ pub struct Write {
     pub exists: bool,
     /// A pod names it, and it is absent or empty.
     pub is_awaited: bool,
+    /// How long it must have been planned before it is carried out.
+    pub delay: Duration,
     /// The policy for whose sake it is written.
     pub policy: Option<PolicyId>,
 }
@@ -53,11 +63,17 @@ struct Wanted {
     contents: Contents,
     fingerprint: String,
     policy: Option<PolicyId>,
+    delay: Duration,
 }
 
 impl Wanted {
     fn variables(variables: &Variables, policy: Option<&PolicyId>) -> Self {
-        Self { contents: variables.values.clone(), fingerprint: variables.digest.clone(), policy: policy.cloned() }
+        Self {
+            contents: variables.values.clone(),
+            fingerprint: variables.digest.clone(),
+            policy: policy.cloned(),
+            delay: Duration::ZERO,
+        }
     }
 }
 
@@ -67,33 +83,43 @@ impl Place<'_> {
         let mut wanted = self.wanted_by_policies();
         let unwanted: Vec<_> = self.published.keys().filter(|name| !wanted.contains_key(&***name)).collect();
         let mut room_for_empty = MAX_UNWANTED.saturating_sub(unwanted.len());
+        let settings = OnceCell::new();
         for name in self.named.iter().filter(|_| !self.scope.is_excluded) {
             if !wanted.contains_key(name)
-                && let Some(needed) = self.wanted_by_pods(name, &mut room_for_empty)
+                && let Some(needed) = self.wanted_by_pods(name, &settings, &mut room_for_empty)
             {
                 wanted.insert(name.clone(), needed);
             }
         }
 
         let unused = unwanted.into_iter().filter(|name| self.is_unused(name)).map(|name| {
-            let deletion =
-                Write { contents: None, fingerprint: String::new(), exists: true, is_awaited: false, policy: None };
+            let deletion = Write {
+                contents: None,
+                fingerprint: String::new(),
+                exists: true,
+                is_awaited: false,
+                delay: Duration::ZERO,
+                policy: None,
+            };
             (name.to_string(), deletion)
         });
         // Bundles go first, in case a quota has room for only them.
-        let holds_back_variables = self.scope.policies.iter().any(|entry| {
-            let policy = &entry.policy;
-            entry.bundle().is_some()
-                && !self.published.contains_key(&*policy.config_map)
-                && !(self.is_blocked)(&policy.id)
-        });
-        wanted.retain(|name, _| !(holds_back_variables && name.starts_with(names::VARIABLES)));
-        let writes = wanted.into_iter().filter_map(|(name, Wanted { contents, fingerprint, policy })| {
+        let coming = self.scope.policies.iter().filter(|entry| entry.bundle().is_some()).map(|entry| &entry.policy);
+        let coming: Vec<_> =
+            coming.filter(|it| !self.published.contains_key(&*it.config_map) && !(self.is_blocked)(&it.id)).collect();
+        // A pod does not wait for a bundle that no pod needs.
+        let is_held_back =
+            |name: &String| coming.iter().any(|it| !self.named.contains(name) || self.named.contains(&it.config_map));
+        wanted.retain(|name, _| !(name.starts_with(names::VARIABLES) && is_held_back(name)));
+        let writes = wanted.into_iter().filter_map(|(name, Wanted { contents, fingerprint, policy, delay })| {
             let found = self.published.get(name.as_str());
             let is_awaited =
                 self.named.contains(&name) && found.is_none_or(|found| found == names::empty_fingerprint());
             (found != Some(&fingerprint)).then(|| {
-                (name, Write { contents: Some(contents), fingerprint, exists: found.is_some(), is_awaited, policy })
+                (
+                    name,
+                    Write { contents: Some(contents), fingerprint, exists: found.is_some(), is_awaited, delay, policy },
+                )
             })
         });
         writes.chain(unused).collect()
@@ -111,7 +137,10 @@ impl Place<'_> {
         let (mut wanted, common) = (BTreeMap::new(), settings_with(None));
         for (policy, bundle) in applied().filter_map(|entry| Some((&*entry.policy, entry.bundle()?))) {
             let (contents, fingerprint) = (bundle.contents.clone(), bundle.digest.clone());
-            wanted.insert(policy.config_map.clone(), Wanted { contents, fingerprint, policy: Some(policy.id.clone()) });
+            wanted.insert(
+                policy.config_map.clone(),
+                Wanted { contents, fingerprint, policy: Some(policy.id.clone()), delay: Duration::ZERO },
+            );
             let adds_settings = policy.has_settings() && !is_for_all_pods(policy);
             let settings = if adds_settings { settings_with(Some(policy)) } else { common.clone() };
             if !settings.all.values.is_empty() {
@@ -124,34 +153,47 @@ impl Place<'_> {
     }
 
     /// A pod must be able to start, so a ConfigMap that it names is put back, and if need be left empty.
-    fn wanted_by_pods(&self, name: &str, room_for_empty: &mut usize) -> Option<Wanted> {
+    fn wanted_by_pods(
+        &self,
+        name: &str,
+        settings: &OnceCell<Vec<Arc<Settings>>>,
+        room_for_empty: &mut usize,
+    ) -> Option<Wanted> {
         let found = self.published.get(name);
         let variables_digest = name.strip_prefix(names::VARIABLES);
         if let Some(digest) = variables_digest.filter(|&digest| found.is_none_or(|found| found != digest))
-            && let Some(variables) = self.variables_of_pods(name, digest)
+            && let mut sets =
+                settings.get_or_init(|| self.settings_of_pods()).iter().flat_map(|it| it.sets_of_variables())
+            && let Some(variables) = sets.find(|variables| variables.digest == digest)
         {
-            return Some(variables);
+            return Some(Wanted::variables(variables, None));
         }
         let is_undecided = variables_digest.is_some() && self.has_unresolved_policy();
         if found.is_some() || is_undecided || self.owner_of(name).is_some_and(|owner| self.must_wait_for(owner)) {
             return None;
         }
+        let mut delay = Duration::ZERO;
         let contents = (self.last_held)(name).or_else(|| {
             *room_for_empty = room_for_empty.checked_sub(1)?;
+            delay = if self.scope.is_required { BEFORE_EMPTY_IF_REQUIRED } else { BEFORE_EMPTY };
             let no_roots = variables_digest.is_none().then(|| (names::BUNDLE_KEY.to_owned(), String::new()));
             Some(Arc::new(no_roots.into_iter().collect()))
         })?;
-        Some(Wanted { fingerprint: names::fingerprint(&contents), contents, policy: None })
+        Some(Wanted { fingerprint: names::fingerprint(&contents), contents, policy: None, delay })
     }
 
-    /// The variables with this digest, if the policies still give them to a pod that names their ConfigMap.
-    fn variables_of_pods(&self, name: &str, digest: &str) -> Option<Wanted> {
-        let (pods, mut tried) = ((self.pods_naming)(name), BTreeSet::new());
-        pods.iter().filter(|pod| tried.insert(&pod.settings)).find_map(|pod| {
-            let settings = self.scope.select(&pod.labels).settings;
-            let variables = settings.sets_of_variables().find(|variables| variables.digest == digest)?;
-            Some(Wanted::variables(variables, None))
-        })
+    /// What the policies now give the pods that name a ConfigMap of variables which is absent or wrong.
+    fn settings_of_pods(&self) -> Vec<Arc<Settings>> {
+        let is_lacking = |name: &&String| {
+            let found = self.published.get(name.as_str()).map(String::as_str);
+            name.strip_prefix(names::VARIABLES).is_some_and(|digest| found != Some(digest))
+        };
+        let mut lacking: Vec<_> = self.named.iter().filter(is_lacking).collect();
+        lacking.sort_by_key(|name| self.published.contains_key(name.as_str()));
+        let mut tried = BTreeSet::new();
+        let pods = lacking.into_iter().flat_map(|name| (self.pods_naming)(name));
+        let kinds = pods.filter(|pod| tried.insert(pod.settings.clone())).take(MAX_SELECTIONS);
+        kinds.map(|pod| self.scope.select(&pod.labels).settings).collect()
     }
 
     /// Whether pods are to wait for the bundle of this policy, which has none.

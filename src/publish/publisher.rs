@@ -32,6 +32,7 @@ pub trait ConfigMaps: Sync {
 
 struct Planned {
     write: Write,
+    since: Instant,
     has_failed: bool,
 }
 
@@ -58,7 +59,7 @@ pub async fn run(board: &Board, config_maps: &impl ConfigMaps) {
         let has_other_names = this.named.lock().update(namespace, change.name, old, new);
         let is_lacking =
             |name| caches.published.get(namespace, name).is_none_or(|found| found == names::empty_fingerprint());
-        if old.is_none() && new.into_iter().flat_map(PodRecord::config_maps).any(is_lacking) {
+        if has_other_names && old.is_none() && new.into_iter().flat_map(PodRecord::config_maps).any(is_lacking) {
             this.replan(namespace, When::Urgently);
         } else if has_other_names {
             this.replan(namespace, When::InTurn);
@@ -103,7 +104,8 @@ impl Publisher {
                 let (lane, when) = place_in_queue(namespace, &write);
                 self.writes.ask((namespace.clone(), name.clone()), lane, when);
             }
-            planned.insert(name, Planned { write, has_failed: before.is_some_and(|before| before.has_failed) });
+            let since = before.as_ref().filter(|before| before.write == write).map_or_else(Instant::now, |it| it.since);
+            planned.insert(name, Planned { write, since, has_failed: before.is_some_and(|before| before.has_failed) });
         }
         if !planned.is_empty() {
             all.insert(namespace.clone(), planned);
@@ -123,13 +125,24 @@ impl Publisher {
             let pods = self.named.lock().pods(namespace, name);
             pods.iter().filter_map(|pod| board.pods.get(namespace, pod)).collect()
         };
+        let last_held = |name: &str| {
+            let deleted = board.caches.deleted.lock().get(namespace, name, Instant::now());
+            // A quota can keep it from being put back for longer than the caches remember it.
+            let being_put_back = |it: &mut Planned| {
+                it.write
+                    .contents
+                    .clone()
+                    .filter(|_| it.write.policy.is_none() && it.write.delay.is_zero() && !it.write.exists)
+            };
+            deleted.or_else(|| self.with_planned(namespace, name, being_put_back).flatten())
+        };
         let place = Place {
             scope: &*board.scopes.get(&(), namespace)?,
             published: &board.caches.published.rows(namespace),
             named: &named,
             knows_all_pods,
             pods_naming: &pods_naming,
-            last_held: &|name| board.caches.deleted.lock().get(namespace, name, Instant::now()),
+            last_held: &last_held,
             is_blocked: &|policy| board.blocked.get(policy, namespace).is_some(),
         };
         Some(place.writes())
@@ -141,9 +154,12 @@ impl Publisher {
         config_maps: &impl ConfigMaps,
         (namespace, name): (Arc<str>, String),
     ) -> Ending {
-        let Some(write) = self.with_planned(&namespace, &name, |planned| planned.write.clone()) else {
+        let Some((write, since)) = self.with_planned(&namespace, &name, |it| (it.write.clone(), it.since)) else {
             return Ending::Done;
         };
+        if let Some(rest) = write.delay.checked_sub(since.elapsed()).filter(|rest| !rest.is_zero()) {
+            return Ending::AgainAfter(rest);
+        }
         let failure = config_maps.write(&namespace, &name, &write).await.err();
         let note_outcome = |planned: &mut Planned| std::mem::replace(&mut planned.has_failed, failure.is_some());
         let Some(had_failed) = self.with_planned(&namespace, &name, note_outcome) else { return Ending::Done };

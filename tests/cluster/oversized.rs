@@ -53,7 +53,7 @@ fn each_limit_holds_in_both_versions(cluster: &ControlPlane) {
         ("v1alpha1", alpha(2001), "2001 keys, and the limit is 2000"),
         ("v1alpha1", alpha(100_000), "limit of 50000 JSON values"),
         ("v1alpha1", json!({"secrets": vec![json!({"name": "s"}); 1001]}), "1001 sources, and the limit is 1000"),
-        ("v1alpha1", json!({"conversionData": listing(300_000).to_string()}), "limit of 50000 JSON values"),
+        ("v1alpha1", json!({"conversionData": listing(300_000).to_string()}), "300000 keys, and the limit is 2000"),
         ("v1", json!({"podSelector": {"matchExpressions": terms}}), "201 selector terms, and the limit is 200"),
     ];
     for (version, spec, cause) in cases {

@@ -1,7 +1,7 @@
 //! Converts objects that could cost too much as trees of values. Only the parts that conversion changes are parsed.
 //!
-//! A spec past the limit is refused on its way to v1, since that is a write. On its way from v1 it is already stored,
-//! and has to stay readable, so it goes into `conversionData` whole.
+//! A spec past the limit that comes from v1 is already stored, and has to stay readable, so it goes into
+//! `conversionData` whole. It comes back the same way, since even a delete converts twice. Any other is refused.
 
 use std::collections::BTreeMap;
 
@@ -35,17 +35,32 @@ struct AnnotationsOnly<'a> {
 }
 
 #[derive(Default, Deserialize)]
-struct Carried {
+struct CarriedSpec {
     #[serde(rename = "conversionData", alias = "rootgraft.dev/v1-spec")]
     text: Option<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WholeSpec {
+    #[serde(rename = "conversionData")]
+    text: String,
+}
+
 impl ConvertedParts<'_> {
+    /// The v1 spec, if that is all that this v1alpha1 one holds and it is past the limit.
+    fn whole_spec(&self) -> Option<Box<RawValue>> {
+        let WholeSpec { text } = serde_json::from_str(self.spec?.get()).ok()?;
+        RawValue::from_string(text)
+            .ok()
+            .filter(|spec| spec.get().starts_with('{') && values_in(spec.get()) > MAX_SPEC_VALUES)
+    }
+
     fn is_past_limit(&self) -> bool {
         let values = |part: Option<&RawValue>| part.map_or(0, |part| values_in(part.get()));
         // A carried spec is one string here, and is parsed later. Text that is not JSON is dropped then.
         let carried = |part: Option<&RawValue>| {
-            let text = part.and_then(|part| serde_json::from_str::<Carried>(part.get()).ok()?.text);
+            let text = part.and_then(|part| serde_json::from_str::<CarriedSpec>(part.get()).ok()?.text);
             text.map(|text| values_in(&text)).filter(|values| *values < usize::MAX).unwrap_or_default()
         };
         let parts = [self.spec, self.metadata.annotations];
@@ -57,7 +72,7 @@ impl ConvertedParts<'_> {
 pub fn refusal(object: &str, to: Version) -> Option<String> {
     let parts: ConvertedParts = serde_json::from_str(object).ok()?;
     let is_write = to == Version::V1 && parts.api_version.as_deref() != Some(to.api_version());
-    (is_write && parts.is_past_limit()).then(|| {
+    (is_write && parts.is_past_limit() && parts.whole_spec().is_none()).then(|| {
         format!(
             "the policy has more than the limit of {MAX_SPEC_VALUES} JSON values; \
              it may have {MAX_SOURCES} sources and {MAX_KEYS} keys"
@@ -73,7 +88,12 @@ pub fn write_converted(output: &mut Vec<u8>, object: &str, to: Version) -> serde
         return Ok(());
     }
     let (spec, annotations) = if parts.is_past_limit() {
-        let spec = parts.spec.map(|spec| to_raw_value(&json!({OVERFLOW_FIELD: spec.get()}))).transpose()?;
+        let spec = match to {
+            Version::V1 => parts.whole_spec(),
+            Version::V1alpha1 => {
+                parts.spec.map(|spec| to_raw_value(&json!({OVERFLOW_FIELD: spec.get()}))).transpose()?
+            }
+        };
         (spec, parts.metadata.annotations.map(ToOwned::to_owned))
     } else {
         convert_parts(&parts, to)?
@@ -133,12 +153,14 @@ mod tests {
     }
 
     #[test]
-    fn past_the_limit_it_can_be_read_whole_but_not_written_back() {
+    fn past_the_limit_it_travels_whole_and_cannot_be_edited() {
         let object = stored(MAX_SPEC_VALUES);
         assert_eq!(refusal(&object.to_string(), Version::V1alpha1), None);
-        let alpha = converted(&object, Version::V1alpha1);
+        let mut alpha = converted(&object, Version::V1alpha1);
         assert_eq!((&alpha["metadata"], &alpha["status"]), (&object["metadata"], &object["status"]));
         assert_eq!(alpha["spec"], json!({"conversionData": object["spec"].to_string()}));
+        assert!(refusal(&alpha.to_string(), Version::V1).is_none() && converted(&alpha, Version::V1) == object);
+        alpha["spec"]["dropImageCertificates"] = true.into();
         assert!(refusal(&alpha.to_string(), Version::V1).unwrap().contains("limit of 50000 JSON values"));
     }
 }

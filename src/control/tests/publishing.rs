@@ -5,6 +5,7 @@ use crate::control::fake::{FakeCluster, Trouble};
 use crate::fleet::census::PodRecord;
 use crate::k8s::caches::{Namespace, REQUIRED_LABEL};
 use crate::policy::names::empty_fingerprint;
+use crate::policy::settings::Settings;
 
 #[tokio::test(start_paused = true)]
 async fn a_waiting_pod_and_another_policy_pass_a_thousand_queued_writes() {
@@ -144,4 +145,60 @@ async fn pods_cannot_have_empty_config_maps_made_without_end() {
     }
     wait(120.0).await;
     assert_eq!(cluster.calls("write"), 256);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_arrives_before_its_policy_does_not_start_on_an_empty_bundle() {
+    let cluster = FakeCluster::with_namespaces(["shop"]);
+    cluster.add_namespace(
+        "strict",
+        Namespace { labels: [(REQUIRED_LABEL.into(), "true".into())].into(), ..<_>::default() },
+    );
+    let leader = cluster.lead();
+    for (namespace, lag) in [("shop", 1.0), ("strict", 60.0)] {
+        let digest = cluster.set_source(namespace, "ca", &new_ca());
+        leader.set_pod(&format!("{namespace}/app"), Some(pod_with("rootgraft-local-p", "")));
+        wait(lag).await;
+        assert_eq!(cluster.published(namespace, "rootgraft-local-p"), None);
+        cluster.apply(&format!("{namespace}/p"), reading("ca"));
+        wait(0.5).await;
+        assert_eq!(cluster.published(namespace, "rootgraft-local-p"), Some(digest));
+    }
+    leader.set_pod("strict/orphan", Some(pod_with("rootgraft-local-gone", "")));
+    wait(125.0).await;
+    assert_eq!(cluster.published("strict", "rootgraft-local-gone").as_deref(), Some(empty_fingerprint()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retired_bundle_that_a_quota_keeps_out_for_long_still_comes_back_whole() {
+    let cluster = FakeCluster::with_namespaces(["shop"]);
+    let digest = cluster.set_source("shop", "ca", &new_ca());
+    cluster.apply("shop/p", reading("ca"));
+    let leader = cluster.lead();
+    leader.set_pod("shop/app", Some(pod_with("rootgraft-local-p", &digest)));
+    wait(1.0).await;
+    cluster.delete("shop/p");
+    wait(1.0).await;
+    cluster.troubles.lock().push(("write shop/", Trouble::Refused));
+    cluster.set_published("shop", "rootgraft-local-p", None);
+    wait(300.0).await;
+    cluster.apply("shop/other", json!({}));
+    wait(1.0).await;
+    cluster.troubles.lock().clear();
+    wait(20.0).await;
+    assert_eq!(cluster.published("shop", "rootgraft-local-p"), Some(digest));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pods_variables_do_not_wait_for_a_bundle_that_it_does_not_use() {
+    let cluster = FakeCluster::with_namespaces(["shop"]);
+    cluster.troubles.lock().push(("write shop/rootgraft-cluster-slow", Trouble::Hangs));
+    cluster.apply("slow", json!({"podSelector": {"matchLabels": {"other": "pods"}}}));
+    cluster.apply("p", json!({}));
+    let leader = cluster.lead();
+    let name = Settings::of(&[], &mut Vec::new()).all.config_map();
+    leader
+        .set_pod("shop/app", Some(PodRecord { variables: vec![name.clone()], ..pod_with("rootgraft-cluster-p", "") }));
+    wait(1.0).await;
+    assert!(cluster.published("shop", &name).is_some());
 }

@@ -98,3 +98,16 @@ async fn a_policy_too_many_is_applied_once_another_has_gone() {
     wait(5.0).await;
     assert_eq!(cluster.reason("shop/p0100"), "Published");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_policy_without_room_is_applied_once_another_has_shrunk() {
+    let cluster = FakeCluster::with_namespaces(["shop"]);
+    let spec = |count| json!({"sources": vec![json!({"inline": new_ca()}); count]});
+    numbered("shop/p", 6).for_each(|name| cluster.apply(&name, spec(1000)));
+    let _leader = cluster.lead();
+    wait(30.0).await;
+    assert_eq!(cluster.reason("shop/p0005"), "LimitExceeded");
+    cluster.apply("shop/p0000", spec(0));
+    wait(5.0).await;
+    assert_eq!(cluster.reason("shop/p0005"), "Published");
+}

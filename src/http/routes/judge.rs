@@ -28,6 +28,8 @@ pub const JSON: [(header::HeaderName, &str); 1] = [(header::CONTENT_TYPE, "appli
 pub const SMALL_REVIEW: usize = 64 << 10;
 const MAX_VALUES: usize = 100_000;
 const LARGE_REVIEWS_AT_ONCE: usize = 3;
+/// One that waits keeps its share of the budget for bodies, of which a namespace must not hold all.
+const LARGE_REVIEWS_IN_NAMESPACE: usize = 4;
 const POLICY_REVIEWS_AT_ONCE: usize = 4;
 const WAIT_FOR_CACHES: Duration = Duration::from_secs(2);
 pub const WAIT_FOR_TURN: Duration = Duration::from_secs(4);
@@ -44,7 +46,10 @@ pub struct Webhooks {
 
 impl Webhooks {
     pub fn new(caches: Arc<Caches>, remote: Arc<Remote>, injection: Options, detector: Arc<Detector>) -> Self {
-        let (large_reviews, policy_reviews) = (Turns::new(LARGE_REVIEWS_AT_ONCE), Turns::new(POLICY_REVIEWS_AT_ONCE));
+        let (large_reviews, policy_reviews) = (
+            Turns::new(LARGE_REVIEWS_AT_ONCE, LARGE_REVIEWS_IN_NAMESPACE),
+            Turns::new(POLICY_REVIEWS_AT_ONCE, usize::MAX),
+        );
         Self { caches, remote, injection, detector, freshness: Freshness::default(), large_reviews, policy_reviews }
     }
 }

@@ -56,7 +56,10 @@ impl Judge for PolicyWebhook {
             return Verdict::deny_any(&policy.problems, Vec::new());
         }
         // A namespace that is past a limit can still be brought back within it.
-        let grows = old.is_none_or(|old| old.spec_text().len() < policy.spec_bytes);
+        let grows = old.is_none_or(|old| {
+            let (before, now) = (Policy::new(&old, &[]).footprint(), policy.footprint());
+            before.bytes < now.bytes || before.sources < now.sources
+        });
         if let Some(refusal) = lack_of_room(webhooks, &policy).filter(|_| grows) {
             return Verdict::deny(refusal);
         }
@@ -72,7 +75,7 @@ impl Judge for PolicyWebhook {
 fn lack_of_room(webhooks: &Webhooks, policy: &Policy) -> Option<String> {
     let siblings = webhooks.caches.policies.rows(policy.id.namespace.as_ref()?);
     let others = siblings.values().filter(|other| other.id != policy.id);
-    limits::lack_of_room(policy.spec_bytes, &others.map(|other| other.spec_bytes).collect::<Vec<_>>())
+    limits::lack_of_room(&others.map(|other| other.footprint()).chain([policy.footprint()]).collect::<Vec<_>>())
 }
 
 async fn judge_trust(remote: &Remote, user: &User, policy: Arc<Policy>) -> Verdict {

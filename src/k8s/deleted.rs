@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::bundle::resolved::Contents;
-use crate::policy::names;
+use crate::policy::names::{self, Contents};
 
 /// A pod may be admitted just before its ConfigMap is retired, and show up in the cache just after.
 const KEEP_FOR: Duration = Duration::from_mins(1);
