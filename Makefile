@@ -44,8 +44,8 @@ bench: dist
 
 dist:
 	$(STATIC) build --locked --release --bin rootgraft
-	$(STATIC) build --locked --release --bin rootgraft-init --no-default-features
-	install -D -t target/dist $(addprefix $(TARGET_DIR)/$(HOST)/release/,rootgraft rootgraft-init)
+	$(STATIC) build --locked --profile helper --bin rootgraft-init --no-default-features
+	install -D -t target/dist $(addprefix $(TARGET_DIR)/$(HOST)/,release/rootgraft helper/rootgraft-init)
 
 generate: build
 	scripts/generate $(TARGET_DIR)/debug/rootgraft

@@ -56,7 +56,7 @@ pub fn run(report: &mut Report) {
         milliseconds(|| assert_eq!(cluster.request("POST", &dry_run, &pods[index]).status, 201))
     });
     let [ours, floor, policy] = times.map(|times| median(&times));
-    report.at_most("dry-run pod create against a fixed reply", ours / floor, 1.10);
+    report.at_most("dry-run pod create against a fixed reply", ours / floor, 1.05);
     report.at_most("dry-run pod create against MutatingAdmissionPolicy", ours / policy, 1.05);
     note(&format!("medians: rootgraft {ours:.2} ms, fixed reply {floor:.2} ms, policy {policy:.2} ms"));
 }

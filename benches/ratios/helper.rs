@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use crate::report::{Report, interleaved, median, milliseconds, note, real};
 
 const HELPER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/dist/rootgraft-init");
+const MERGE: [&str; 3] = ["merge", "--steer", r#"--for={"name":"app","variables":"spec"}"#];
 const ROUNDS: usize = 15;
 
 fn succeed(command: &mut Command) {
@@ -46,10 +47,10 @@ pub fn run(report: &mut Report) {
     let times: [_; 2] = interleaved(ROUNDS, |index| {
         fs::create_dir(&store).unwrap();
         let time = milliseconds(|| match index {
-            0 => succeed(Command::new(HELPER).arg("merge").arg(format!("--root={}", root.path().display()))),
+            0 => succeed(Command::new(HELPER).args(MERGE).arg(format!("--root={}", root.path().display()))),
             _ => update(&store),
         });
-        assert_eq!(roots_in(&store.join("ca-certificates.crt")), roots + 1 - index);
+        assert_eq!(roots_in(&store.join(["for/app/0", ""][index]).join("ca-certificates.crt")), roots + 1 - index);
         // Moved aside and not deleted: ext4 is slow to reuse inodes that were only just freed.
         used += 1;
         fs::rename(&store, path(&format!("used-{used}"))).unwrap();

@@ -15,6 +15,8 @@ const FRIENDLY_NAME: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x09\x14";
 /// Java trusts only the certificates that have this attribute.
 const TRUSTED_KEY_USAGE: &[u8] = b"\x60\x86\x48\x01\x86\xf9\x66\xad\xca\x7b\x01\x01";
 const BMP_STRING: u8 = 0x1e;
+/// Each level of nesting takes a copy in memory. A JDK's has a sixth of this.
+const MAX_APPENDED_TO: usize = 1 << 20;
 
 /// Reads the fields of a PKCS#7 ContentInfo. `None` if they are anything else, or damaged.
 pub fn read_pkcs7(mut fields: Reader, harvest: &mut Harvest) -> Option<()> {
@@ -56,7 +58,7 @@ pub fn read_pkcs12(mut fields: Reader, harvest: &mut Harvest) -> Option<()> {
 
 /// Adds one more safe to a PFX. `None` if it is anything else, or has a MAC, which would take its password to renew.
 pub fn append(store: &[u8], roots: &[&Certificate]) -> Option<Vec<u8>> {
-    let mut fields = Reader(store).enter(SEQUENCE)?;
+    let mut fields = Reader(store).enter(SEQUENCE).filter(|_| store.len() <= MAX_APPENDED_TO)?;
     let version = fields.expect(INTEGER)?.raw;
     let safes = plain_data(fields.enter(SEQUENCE)?)?;
     fields.end()?;

@@ -16,7 +16,8 @@ const NAMES: [&str; 8] = [
     "z",
 ];
 const VOLUMES: [&str; 5] = ["data", "rootgraft-bin", "rootgraft-roots", "rootgraft-store-0", "certs"];
-const PATHS: [&str; 16] = [
+const PATHS: [&str; 17] = [
+    "/.rootgraft",
     "/data",
     "/etc",
     "/etc/ssl",
@@ -56,6 +57,7 @@ fn container() -> impl Strategy<Value = Value> {
         json!({"name": "AWS_CA_BUNDLE", "value": "/var/run/rootgraft/bundle.pem"}),
         json!({"name": "JAVA_TOOL_OPTIONS", "value": "-Djavax.net.ssl.trustStore=/mine.jks"}),
         json!({"name": "JDK_JAVA_OPTIONS", "valueFrom": {"secretKeyRef": {"name": "app-secret", "key": "k"}}}),
+        json!({"name": "CURL_CA_BUNDLE", "value": "/mine.pem"}),
         json!({"name": "HTTPS_PROXY", "value": "http://mine:1"}),
         json!({"name": "ODD", "value": "\"~/$(X)\n\u{1b}"}),
     ]);
@@ -96,6 +98,8 @@ pub fn pod() -> impl Strategy<Value = Value> {
     let annotations = maybe(vec![
         json!({"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": "data"}),
         json!({"rootgraft.dev/skip-containers": "sidecar, z"}),
+        json!({"rootgraft.dev/mounts": "fixed"}),
+        json!({"rootgraft.dev/stores": "/app/$(CA).pem"}),
     ]);
     let pod_wide = (
         maybe(vec![

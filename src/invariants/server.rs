@@ -59,6 +59,8 @@ fn as_pod(object: &Value) {
         settings: &settings,
         variables_prefix: names::VARIABLES,
         waits_for_variables: false,
+        features: inject::features::PodFeatures { env_files: true },
+        is_admission: true,
     };
     let patch = inject::inject(&view, &Injected::find(&view), &grant, &options).patch.into_json();
     assert!(serde_json::from_slice::<json_patch::Patch>(&patch).is_ok());

@@ -84,7 +84,7 @@ pub struct Envelope {
 /// The parts of a request that can be of any size, as text.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Outline<'a> {
+pub struct RequestOutline<'a> {
     uid: String,
     pub namespace: Option<String>,
     #[serde(borrow)]
@@ -93,8 +93,8 @@ pub struct Outline<'a> {
     pub old_object: Option<&'a RawValue>,
 }
 
-pub fn outline(body: &[u8]) -> serde_json::Result<(Envelope, Outline<'_>)> {
-    let Review { api_version, request, .. } = serde_json::from_slice::<Review<Outline>>(body)?;
+pub fn outline(body: &[u8]) -> serde_json::Result<(Envelope, RequestOutline<'_>)> {
+    let Review { api_version, request, .. } = serde_json::from_slice::<Review<RequestOutline>>(body)?;
     Ok((Envelope { api_version, uid: request.uid.clone() }, request))
 }
 

@@ -49,7 +49,14 @@ fn each_fault_is_named() {
         "{healthy}"
     );
     assert_mentions(&explain("opted-out"), &["opted out with the annotation rootgraft.dev/inject"]);
-    assert_mentions(&explain("app"), &["company: current", "/etc/ssl/certs", "SSL_CERT_FILE"]);
+    assert_mentions(
+        &explain("app"),
+        &[
+            "company: current",
+            "/var/run/rootgraft, the stores that the log of container rootgraft-store-",
+            "SSL_CERT_FILE",
+        ],
+    );
     assert_mentions(&run(&cluster, &["explain", "pod/absent"], 1), &["default/absent", "not found"]);
 
     cluster.patch(&policy_path("v1", "company"), &json!({"spec": {"sources": [{"inline": Ca::new("B").pem}]}}));

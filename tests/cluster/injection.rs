@@ -45,7 +45,7 @@ fn helpers_get_no_token(cluster: &ControlPlane) {
     let pod = cluster.injects("shop", &ROOTS);
     assert_mentions(
         &pod["spec"]["containers"][0],
-        &["kube-api-access", "/var/run/rootgraft/bundle.pem", "/etc/ssl/certs"],
+        &["kube-api-access", "/var/run/rootgraft/bundle.pem", "for/app/links"],
     );
     assert_eq!(items(&pod["spec"]["initContainers"]).len(), 2);
     assert!(!pod["spec"]["initContainers"].to_string().contains("kube-api-access"));

@@ -21,6 +21,7 @@ mod monitoring;
 mod namespace_labels;
 mod objects;
 mod oversized;
+mod pod_features;
 mod rendered;
 mod replicas;
 mod required;

@@ -11,6 +11,7 @@ use crate::support::{Ca, ControlPlane, INIT_IMAGE, Server, eventually};
 
 const RELEASED_IMAGE: &str = "rootgraft:0.1.0";
 const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/shop/deployments/web";
+const MOUNTS: &str = "rootgraft.dev/mounts";
 /// How long a wrong write or restart is given to show, once every status has been written.
 const QUIET: Duration = Duration::from_secs(5);
 
@@ -136,12 +137,26 @@ fn status_difference(old: &Value, new: &Value) -> Option<String> {
     Some(format!("{field} was {} and is {}", old[field], new[field]))
 }
 
+/// With fixed mounts it gives exactly that. By default, nothing of the released shape is left beside the new one.
 fn admission_gives_what_the_release_gave(cluster: &ControlPlane, inputs: &str, results: &str) {
     let (inputs, results) = (fixture(inputs), fixture(results));
     assert_eq!(inputs.len(), results.len());
     for (mut pod, expected) in inputs.into_iter().zip(results) {
         pod["metadata"]["name"] = expected["metadata"]["name"].clone();
-        let admitted = cluster.dry_run(text(&pod["metadata"]["namespace"]), &pod).unwrap();
+        let admit = |pod: &Value| cluster.dry_run(text(&pod["metadata"]["namespace"]), pod).unwrap();
+        let steered = admit(&pod);
+        for list in ["volumes", "initContainers"] {
+            assert_eq!(items(&steered["spec"][list]).len(), items(&expected["spec"][list]).len(), "{steered}");
+        }
+        assert!(!steered.to_string().contains("/var/lib/ca-certificates"), "{steered}");
+
+        pod["metadata"]["annotations"][MOUNTS] = "fixed".into();
+        let mut admitted = admit(&pod);
+        let annotations = admitted["metadata"]["annotations"].as_object_mut().unwrap();
+        annotations.shift_remove(MOUNTS);
+        if annotations.is_empty() {
+            admitted["metadata"]["annotations"].take();
+        }
         assert_eq!(comparable(&admitted), comparable(&expected), "{}", path(&pod));
     }
 }

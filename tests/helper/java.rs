@@ -5,19 +5,19 @@ use std::process::Command;
 
 use crate::support::{Image, assert_warns, certificates, root, root_with, run, set};
 
-const OUR_FLAG: &str = "\"-Djavax.net.ssl.trustStore=/var/run/rootgraft/java/cacerts\"\n";
-const JKS: &[&str] = &["-storetype", "jks"];
-const PKCS12_WITHOUT_PASSWORD: &[&str] =
+pub const OUR_FLAG: &str = "\"-Djavax.net.ssl.trustStore=/var/run/rootgraft/java/cacerts\"\n";
+pub const JKS: &[&str] = &["-storetype", "jks"];
+pub const PKCS12_WITHOUT_PASSWORD: &[&str] =
     &["-J-Dkeystore.pkcs12.certProtectionAlgorithm=NONE", "-J-Dkeystore.pkcs12.macAlgorithm=NONE"];
 
-fn keytool() -> Command {
+pub fn keytool() -> Command {
     let mut keytool = Command::new("keytool");
     keytool.args(["-J-XX:TieredStopAtLevel=1", "-storepass", "changeit", "-noprompt"]);
     keytool
 }
 
 /// Makes a keystore with one new root, which it returns.
-fn keystore(image: &Image, path: &str, format: &[&str]) -> String {
+pub fn keystore(image: &Image, path: &str, format: &[&str]) -> String {
     let root = root("java");
     image.write("/scratch", &root);
     let mut import = keytool();

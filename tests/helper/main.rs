@@ -5,4 +5,6 @@ mod java;
 mod mounts;
 mod program;
 mod roots;
+mod steered;
 mod support;
+mod variables;

@@ -59,7 +59,7 @@ fn check(image: &Image, own: &[&String], bundles: &[&str], truststores: &[&str],
         let container = TempDir::new().unwrap();
         let find = |path: &str| resolve(container.path(), container.path().into(), Path::new(path));
         let read = |path: &str| fs::read(find(path)).unwrap_or_else(|error| panic!("{path} after {order:?}: {error}"));
-        let text = |path: &str| String::from_utf8(read(path)).unwrap();
+        let text = |path: &str| String::from_utf8(read(path)).unwrap().replace("TRUSTED ", "");
         copy(base, container.path());
         for point in order {
             let point = find(point);

@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -98,6 +98,45 @@ impl Image {
         let output = self.helper(&[&["merge"], flags].concat());
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         serde_json::from_str(&self.message()).unwrap()
+    }
+
+    /// Merges for one container with steered mounts, of which the injector says this much, and returns the report.
+    pub fn steer(&self, mut container: Value, flags: &[&str]) -> Value {
+        container["name"] = "app".into();
+        self.merge(&[&["--steer", &format!("--for={container}")], flags].concat())
+    }
+
+    /// Each path on which one of that container's slots lands, with the slot's contents.
+    pub fn covered(&self) -> BTreeMap<String, PathBuf> {
+        let below_link = |name: &str| match name {
+            "new" => "etc/ssl/certs",
+            "ssl" => "certs",
+            "etc" => "ssl",
+            "share" => "ca-certificates",
+            _ => "",
+        };
+        let slots = fs::read_dir(self.store("for/app/links")).unwrap().filter_map(|entry| {
+            let name = entry.unwrap().file_name().into_string().unwrap();
+            let target = fs::read_link(self.store("for/app/links").join(&name)).ok()?.join(below_link(&name));
+            Some((target.to_str()?.trim_end_matches('/').to_owned(), self.store("for/app").join(name)))
+        });
+        slots.collect()
+    }
+
+    pub fn covered_paths(&self) -> Vec<String> {
+        self.covered().into_keys().collect()
+    }
+
+    /// The file that the container finds at a path without links.
+    pub fn seen(&self, path: &str) -> PathBuf {
+        let in_slot = |(target, slot): (String, PathBuf)| {
+            Some(slot.iter().chain(Path::new(path).strip_prefix(target).ok()?).collect::<PathBuf>())
+        };
+        self.covered().into_iter().find_map(in_slot).unwrap_or_else(|| self.path(path))
+    }
+
+    pub fn roots_at(&self, path: &str) -> BTreeSet<String> {
+        certificates(&fs::read_to_string(self.seen(path)).unwrap())
     }
 
     pub fn bundle(&self) -> BTreeSet<String> {

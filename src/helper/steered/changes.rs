@@ -109,7 +109,7 @@ impl Changes {
     }
 
     fn outlive_update_tools(&mut self, image: &Image, reach: &Reach) {
-        if let Some(folder) = &reach.anchors {
+        for folder in &reach.anchors {
             // Debian's tool also takes hidden files, which scripts that list or empty the folder then overlook.
             let is_debians =
                 *folder == image.landing(Path::new(LOCAL_ROOTS)) && !image.has_entry(Path::new("/etc/apk"));

@@ -32,8 +32,8 @@ const UPDATE_TOOLS: [&str; 4] = [
     "/usr/bin/update-ca-trust",
     "/usr/sbin/update-ca-trust",
 ];
-/// An image with one of these can install Debian's or Alpine's tool when it starts.
-const PACKAGE_MANAGERS: [&str; 2] = ["/etc/apt", "/etc/apk"];
+/// An image with one of these has Debian's or Alpine's tool, or can install it when it starts.
+const SIGNS_OF_LOCAL_ROOTS: [&str; 3] = ["/etc/ca-certificates.conf", "/etc/apt", "/etc/apk"];
 const CERTIFICATE_ENDINGS: [&str; 5] = ["pem", "crt", "cer", "key", "jks"];
 
 /// What was covered, by canonical paths.
@@ -46,7 +46,7 @@ pub struct Reach {
     /// Where `DEBIAN_BUNDLE` goes, in an image that lacks it.
     pub new_bundle: Option<PathBuf>,
     /// Where the roots go that must outlive an update tool, and that p11-kit reads.
-    pub anchors: Option<PathBuf>,
+    pub anchors: Vec<PathBuf>,
     /// The other way to outlive the tool.
     pub hooks: Option<PathBuf>,
     /// p11-kit's folders, if the image's roots have to go.
@@ -130,20 +130,23 @@ impl Coverer<'_, '_> {
                 self.reach.sources.push(source.clone());
             }
         }
-        let has_tool = UPDATE_TOOLS.iter().chain(&PACKAGE_MANAGERS).any(|path| image.has_entry(Path::new(path)));
-        let may_rebuild = has_tool && self.slots.may_replace(&image.landing(Path::new(DEBIAN_BUNDLE)));
         let anchors = image.distinct(sources.iter().map(|source| source.join("anchors")));
-        self.reach.anchors = anchors.into_iter().chain(sources).find(|folder| self.slots.cover(folder).is_ok());
-        if self.reach.anchors.is_none() && may_rebuild {
-            self.reach.anchors = match image.canonical(LOCAL_ROOTS) {
-                Ok(folder) => self.slots.cover(&folder).ok().map(|()| folder),
-                Err(_) => self.slots.make(Path::new(LOCAL_ROOTS)).ok(),
-            };
+        self.reach.anchors.extend(anchors.into_iter().chain(sources).find(|folder| self.slots.cover(folder).is_ok()));
+
+        let has_any = |paths: &[&str]| paths.iter().any(|path| image.has_entry(Path::new(path)));
+        let needs_local = has_any(&SIGNS_OF_LOCAL_ROOTS) || (has_any(&UPDATE_TOOLS) && self.reach.anchors.is_empty());
+        if !needs_local || !self.slots.may_replace(&image.landing(Path::new(DEBIAN_BUNDLE))) {
+            return;
         }
-        if self.reach.anchors.is_none() && may_rebuild {
-            self.reach.hooks = image.canonical(HOOKS).ok().filter(|folder| self.slots.cover(folder).is_ok());
-            self.reach.may_lose_roots = self.reach.hooks.is_none();
+        let local = match image.canonical(LOCAL_ROOTS) {
+            Ok(folder) => self.slots.cover(&folder).map(|()| folder),
+            Err(_) => self.slots.make(Path::new(LOCAL_ROOTS)),
+        };
+        if let Ok(folder) = local {
+            return self.reach.anchors.push(folder);
         }
+        self.reach.hooks = image.canonical(HOOKS).ok().filter(|folder| self.slots.cover(folder).is_ok());
+        self.reach.may_lose_roots = self.reach.hooks.is_none();
     }
 
     /// The stores that the pod or the image names.

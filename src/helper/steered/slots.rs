@@ -44,6 +44,8 @@ pub struct Slots<'a> {
     image: &'a Image,
     identity: &'a Identity,
     is_root_writable: bool,
+    /// The container may become root, and then write what its user cannot.
+    has_sudo: bool,
     /// Nothing outside this folder may be covered.
     within: &'static str,
     mounts: Vec<OwnMount>,
@@ -61,6 +63,7 @@ impl<'a> Slots<'a> {
             image,
             identity,
             is_root_writable: container.writes != Writes::Nothing,
+            has_sudo: container.writes != Writes::Nothing && image.is_file("/usr/bin/sudo"),
             within: BUILDERS.into_iter().find(|(program, _)| image.is_file(program)).map_or("/", |(_, own)| own),
             mounts: paths
                 .map(|path| OwnMount { landing: image.landing(Path::new(path)), depth: depth(path) })
@@ -85,7 +88,7 @@ impl<'a> Slots<'a> {
     /// Whether the container could rename or remove this file. It could not, if the file were a mount point.
     pub fn may_replace(&self, file: &Path) -> bool {
         let folder = file.ancestors().skip(1).find_map(|folder| self.image.metadata(folder).ok());
-        self.is_root_writable && folder.is_some_and(|folder| self.identity.may_write((&folder).into()))
+        self.has_sudo || (self.is_root_writable && folder.is_some_and(|it| self.identity.may_write((&it).into())))
     }
 
     /// Gives a slot to the file or the folder at this canonical path.
@@ -105,10 +108,12 @@ impl<'a> Slots<'a> {
         }
         let is_written = self.is_root_writable && owned.any(|entry| self.identity.may_write(entry.access));
         let cover = Cover { target: target.into(), link: target.into(), entries };
-        let index = self.slots.iter().position(|(slot, taken)| {
+        let suited = self.slots.iter().enumerate().filter(|(_, (slot, taken))| {
             slot.makes.is_none() && taken.is_none() && (slot.is_writable || !is_written) && self.suits(*slot, &cover)
         });
-        self.slots[index.ok_or(Obstacle::NoSlot)?].1 = Some(cover);
+        let (index, _) =
+            suited.min_by_key(|(_, (slot, _))| slot.is_writable != self.has_sudo).ok_or(Obstacle::NoSlot)?;
+        self.slots[index].1 = Some(cover);
         Ok(())
     }
 

@@ -1,3 +1,5 @@
+mod steered;
+
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
@@ -18,7 +20,8 @@ struct Outcome {
 
 fn options() -> Options {
     let skip_containers = vec!["istio-proxy".into()];
-    Options { init_image: "rootgraft:1".into(), pull_policy: None, pull_secret: Some("ours".into()), skip_containers }
+    let (pull_secret, fixed_mounts) = (Some("ours".into()), vec!["kata*".into()]);
+    Options { init_image: "rootgraft:1".into(), pull_policy: None, pull_secret, skip_containers, fixed_mounts }
 }
 
 fn applied(object: &Value, patch: Patch) -> (Value, usize) {
@@ -30,11 +33,22 @@ fn applied(object: &Value, patch: Patch) -> (Value, usize) {
 
 /// Under one policy with this spec, or under none for `null`.
 fn under(spec: &Value, object: &Value) -> Outcome {
+    with_features(false, spec, object)
+}
+
+fn with_features(env_files: bool, spec: &Value, object: &Value) -> Outcome {
     let policy = (!spec.is_null()).then(|| policy("p", spec.clone()));
     let settings = Settings::of(&policy.iter().collect::<Vec<_>>(), &mut Vec::new());
     let bundles = policy.iter().map(|policy| (policy.config_map.as_str(), "digest")).collect();
     let (pod, options) = (Pod::deserialize(object).unwrap(), options());
-    let grant = Grant { bundles, settings: &settings, variables_prefix: names::VARIABLES, waits_for_variables: false };
+    let grant = Grant {
+        bundles,
+        settings: &settings,
+        variables_prefix: names::VARIABLES,
+        waits_for_variables: false,
+        features: PodFeatures { env_files },
+        is_admission: true,
+    };
     let injection = inject(&pod, &Injected::find(&pod), &grant, &options);
     let (pod, operations) = applied(object, injection.patch);
     Outcome { pod, operations, warnings: injection.warnings }
@@ -59,6 +73,12 @@ fn column<'a>(list: &'a Value, field: &str) -> Vec<&'a str> {
 
 fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
     items(&pod["spec"]["initContainers"]).iter().chain(items(&pod["spec"]["containers"]))
+}
+
+/// What the init container at this index is told of the containers that it steers.
+fn steering(pod: &Value, index: usize) -> Vec<Value> {
+    let words = items(&pod["spec"]["initContainers"][index]["command"]).iter();
+    words.filter_map(|word| serde_json::from_str(word.as_str()?.strip_prefix("--for=")?).ok()).collect()
 }
 
 /// Whether everything in `before` is in `after`, in the same order.
@@ -106,7 +126,8 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 600, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn the_patch_applies_keeps_what_is_the_users_and_is_empty_the_second_time(mut pod in generator::pod(), spec in specs()) {
+    fn the_patch_applies_keeps_what_is_the_users_and_is_empty_the_second_time(mut pod in generator::pod(), spec in specs(), env_files: bool) {
+        let under = |spec, pod| with_features(env_files, spec, pod);
         pod["spec"]["containers"][0]["fieldFromTheFuture"] = json!({"a": [1]});
         let first = under(&spec, &pod).pod;
         assert_valid(&first);
@@ -120,8 +141,9 @@ proptest! {
     }
 
     #[test]
-    fn a_pod_that_comes_back_under_other_policies_is_valid_and_settles(pod in generator::pod(), old in specs(), new in specs(), is_copy: bool) {
-        let mut back = under(&old, &pod).pod;
+    fn a_pod_that_comes_back_under_other_policies_is_valid_and_settles(pod in generator::pod(), old in specs(), new in specs(), is_copy: bool, env_files: [bool; 2]) {
+        let mut back = with_features(env_files[0], &old, &pod).pod;
+        let under = |spec, pod| with_features(env_files[1], spec, pod);
         if is_copy {
             back["metadata"] = json!({});
             back["spec"]["initContainers"] = json!([]);
@@ -133,7 +155,7 @@ proptest! {
         let stripped = under(&Value::Null, &back).pod;
         assert_valid(&stripped);
         let left = stripped.to_string();
-        prop_assert!(!left.contains("rootgraft-cluster-") && !left.contains(names::VARIABLES) && !left.contains("/.rootgraft/"), "{left}");
+        prop_assert!(!left.contains("rootgraft-cluster-") && !left.contains(names::VARIABLES) && !left.contains("/.rootgraft/") && !left.contains("fileKeyRef"), "{left}");
     }
 }
 
@@ -172,7 +194,11 @@ fn a_mount_of_the_users_decides_what_the_container_gets() {
     for (path, kind, has_system_mount, has_replacing, has_additive, warns) in cases {
         let mut pod = pod_of(json!({"volumeMounts": [{"name": "own", "mountPath": path}]}));
         pod["spec"]["volumes"] = json!([{"name": "own", kind: {}}]);
+        let steered = injected(&pod).pod;
+        assert_eq!(steering(&steered, 1)[0]["ownStore"] != true, has_system_mount, "{path}");
+        pod["metadata"]["annotations"] = json!({"rootgraft.dev/mounts": "fixed"});
         let Outcome { pod, warnings, .. } = injected(&pod);
+        assert_eq!(pod["spec"]["containers"][0]["env"], steered["spec"]["containers"][0]["env"]);
         let app = &pod["spec"]["containers"][0];
         let has = |variable| column(&app["env"], "name").contains(&variable);
         let found = (

@@ -1,0 +1,123 @@
+use serde_json::{Value, json};
+
+use super::{column, injected, items, pod_of, steering, with_features};
+use crate::contract::{BUNDLE, OWN_MOUNT};
+
+fn app(pod: &Value) -> &Value {
+    &pod["spec"]["containers"][0]
+}
+
+fn writable_mounts(container: &Value) -> Vec<&str> {
+    let mounts = items(&container["volumeMounts"]).iter().filter(|mount| mount["readOnly"] != true);
+    mounts.map(|mount| mount["mountPath"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn slots_are_writable_only_as_far_as_the_container_could_have_written() {
+    let writable = |context: Value| {
+        let pod = injected(&pod_of(json!({"securityContext": context}))).pod;
+        let paths = writable_mounts(app(&pod));
+        assert!(!paths.contains(&"/.rootgraft") && !paths.contains(&OWN_MOUNT));
+        paths.len()
+    };
+    assert_eq!(writable(json!({})), 10);
+    assert_eq!(writable(json!({"runAsUser": 0, "runAsNonRoot": false})), 10);
+    assert_eq!([json!({"runAsUser": 7}), json!({"runAsNonRoot": true})].map(writable), [2, 2]);
+    assert_eq!(writable(json!({"readOnlyRootFilesystem": true})), 0);
+}
+
+#[test]
+fn mounts_are_fixed_for_a_pod_that_asks_and_for_a_listed_runtime_class() {
+    let cases = [
+        (json!({"metadata": {"annotations": {"rootgraft.dev/mounts": " Fixed"}}}), true, false),
+        (json!({"metadata": {"annotations": {"rootgraft.dev/mounts": "whole"}}}), false, true),
+        (json!({"spec": {"runtimeClassName": "kata-qemu"}}), true, false),
+        (json!({"spec": {"runtimeClassName": "gvisor"}}), false, false),
+    ];
+    for (change, is_fixed, warns) in cases {
+        let mut pod = pod_of(json!({}));
+        json_patch::merge(&mut pod, &change);
+        let outcome = with_features(true, &json!({}), &pod);
+        let found = column(&app(&outcome.pod)["volumeMounts"], "mountPath").contains(&"/etc/ssl/certs");
+        let reads_file = outcome.pod.to_string().contains("fileKeyRef");
+        assert_eq!((found, reads_file, !outcome.warnings.is_empty()), (is_fixed, !is_fixed, warns), "{change}");
+    }
+}
+
+#[test]
+fn the_users_paths_reach_the_helper_as_text() {
+    let mut pod = pod_of(json!({"volumeMounts": [{"name": "own", "mountPath": "/a/$(HOME)\"b"}]}));
+    pod["metadata"]["annotations"] = json!({"rootgraft.dev/stores": "/app/$(X).pem,\n /app/b c.jks, --root=/, "});
+    let outcome = injected(&pod);
+    let command = items(&outcome.pod["spec"]["initContainers"][1]["command"]);
+    assert_eq!(command[3..5], ["--store=/app/$$(X).pem", "--store=/app/b c.jks"]);
+    assert_eq!((command.len(), &steering(&outcome.pod, 1)[0]["mounts"]), (6, &json!(["/a/$$(HOME)\"b"])));
+    assert!(outcome.warnings[0].contains("absolute paths"));
+}
+
+#[test]
+fn a_related_variable_of_the_pods_keeps_ours_out() {
+    let cases = [
+        ("CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"),
+        ("PIP_CERT", "REQUESTS_CA_BUNDLE"),
+        ("SSL_CERT_DIR", "SSL_CERT_FILE"),
+    ];
+    for (env_files, (theirs, ours)) in [false, true].into_iter().flat_map(|on| cases.map(|case| (on, case))) {
+        let has_ours = |value: &str| {
+            let pod = pod_of(json!({"env": [{"name": theirs, "value": value}]}));
+            column(&app(&with_features(env_files, &json!({}), &pod).pod)["env"], "name").contains(&ours)
+        };
+        assert_eq!([has_ours("/mine"), has_ours(BUNDLE)], [false, true], "{theirs}");
+    }
+}
+
+#[test]
+fn with_env_files_only_trust_variables_come_from_the_file_and_only_without_env_from() {
+    let spec = json!({"proxy": {"https": "http://proxy:1"}, "variables": {"remove": ["PIP_CERT", "DENO_CERT"]}});
+    let pod = with_features(true, &spec, &pod_of(json!({}))).pod;
+    let from_file = items(&app(&pod)["env"]).iter().filter_map(|it| it["valueFrom"]["fileKeyRef"]["key"].as_str());
+    let expected = "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH JDK_JAVA_OPTIONS NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE SSL_CERT_FILE \
+        HTTPLIB2_CA_CERTS";
+    assert_eq!(from_file.collect::<Vec<_>>().join(" "), expected);
+    assert!(column(&app(&pod)["env"], "value").contains(&"http://proxy:1"));
+
+    let mut later = pod;
+    later["spec"]["containers"][0]["envFrom"] = json!([{"secretRef": {"name": "theirs"}}]);
+    let later = with_features(true, &spec, &later).pod;
+    assert!(!later.to_string().contains("fileKeyRef") && items(&app(&later)["envFrom"]).len() == 2);
+    assert_eq!(steering(&later, 1)[0]["variables"], "spec");
+}
+
+#[test]
+fn the_helper_learns_of_a_mount_that_a_later_webhook_adds() {
+    let mut pod = injected(&pod_of(json!({}))).pod;
+    pod["spec"]["initContainers"][1]["env"] = json!([{"name": "THEIRS", "value": "1"}]);
+    pod["spec"]["containers"][0]["volumeMounts"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"name": "v", "mountPath": "/opt/jdk"}));
+    let pod = injected(&pod).pod;
+    assert_eq!(steering(&pod, 1)[0]["mounts"], json!(["/opt/jdk"]));
+    assert_eq!(pod["spec"]["initContainers"][1]["env"][0]["name"], "THEIRS");
+}
+
+#[test]
+fn an_init_container_that_may_be_moved_before_the_helpers_needs_nothing_of_theirs_to_start() {
+    let mut pod = pod_of(json!({}));
+    pod["spec"]["initContainers"] = json!([{"name": "own", "image": "app:1"}, {"name": "moved", "image": "app:1"}]);
+    let mut pod = with_features(true, &json!({}), &pod).pod;
+    let list = pod["spec"]["initContainers"].as_array_mut().unwrap();
+    list.rotate_right(1);
+    list.push(json!({"name": "added", "image": "mesh", "restartPolicy": "Always"}));
+    let outcome = with_features(true, &json!({}), &pod);
+    let find = |name| items(&outcome.pod["spec"]["initContainers"]).iter().find(|it| it["name"] == name).unwrap();
+    assert!(find("own").to_string().contains("subPath"));
+    for container in ["moved", "added"].map(find) {
+        assert_eq!(
+            (column(&container["volumeMounts"], "mountPath"), writable_mounts(container)),
+            (vec![OWN_MOUNT], vec![])
+        );
+        assert!(["subPath", "fileKeyRef", "JDK_JAVA_OPTIONS"].iter().all(|word| !container.to_string().contains(word)));
+    }
+    assert_eq!(with_features(true, &json!({}), &outcome.pod).operations, 0);
+}
