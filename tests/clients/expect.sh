@@ -14,22 +14,26 @@ expect() { [[ $3 == "$2" ]] || fail "$1: wanted '$2', got '$3'"; }
 # expect_in WHAT PART GOT
 expect_in() { [[ $3 == *"$2"* ]] || fail "$1: wanted '$2' in '$3'"; }
 
-# verdicts app|plain CLIENT CA...: prints yes or no for each CA. With $entrypoint, the container runs that first.
+# verdicts app|plain CLIENTS CA...: prints yes or no for each CA, client by client, from one container.
+# With $entrypoint, the container runs that first.
 verdicts() {
   local name ports=()
   for name in "${@:3}"; do ports+=("${port[$name]}"); done
   echo "--- $*" >&2
   "$1" bash -c "{ ${entrypoint:-true}; } >&2 || exit"'
-    for port; do said=$(probe "$0" "$port" 2>&1) && echo yes || { echo no; tail -n 3 <<<"$said" >&2; }; done' "$2" "${ports[@]}" | xargs
+    for client in $0; do
+      for port; do said=$(probe "$client" "$port" 2>&1) && echo yes || { echo no; tail -n 3 <<<"$said" >&2; }; done
+    done' "$2" "${ports[@]}" | xargs
 }
 
-# trusts app|plain CLIENT [!]CA...: the client trusts each CA, and refuses each that is marked with "!".
+# trusts app|plain CLIENTS [!]CA...: each client trusts each CA, and refuses each that is marked with "!".
 trusts() {
-  local name wanted=()
-  for name in "${@:3}"; do
-    if [[ $name == !* ]]; then wanted+=(no); else wanted+=(yes); fi
+  local name names=("${@:3}") wanted=()
+  for _ in $2; do
+    for name in "${names[@]}"; do
+      if [[ $name == !* ]]; then wanted+=(no); else wanted+=(yes); fi
+    done
   done
-  local names=("${@:3}")
   expect "$1, $2 on ${names[*]}" "${wanted[*]}" "$(verdicts "$1" "$2" "${names[@]#!}")"
 }
 

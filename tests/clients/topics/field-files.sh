@@ -19,14 +19,13 @@ test_field_copying_the_bundle_as_it_is() {
 }
 
 test_field_emptying_var_run() {
-  local client
   debian python
   run_as default writable
   # It fails in any pod, on the token's read-only mount, so such scripts ignore its status.
   entrypoint='rm -rf /var/run/* 2>/dev/null; true'
   trusts plain curl system '!policy'
   start_pod
-  for client in curl GnuTLS Java; do trusts app $client system policy '!stranger'; done
+  trusts app "curl GnuTLS Java" system policy '!stranger'
   trusts app requests policy '!stranger'
 }
 

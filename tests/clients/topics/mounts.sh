@@ -111,7 +111,7 @@ test_the_helper_follows_no_link_that_an_app_left() {
   expect "the app's link" /bait/file "$(app readlink /etc/ssl/certs/ca-certificates.crt)"
   restart_sandbox
   expect "what the links led to" "$before" "$(fingerprints "$bait")"
-  for client in GnuTLS Java file:/var/run/rootgraft/bundle.pem; do trusts app $client system policy '!stranger'; done
+  trusts app "GnuTLS Java file:/var/run/rootgraft/bundle.pem" system policy '!stranger'
 }
 
 test_fixed_mounts_are_whole_volumes() {
@@ -121,7 +121,7 @@ test_fixed_mounts_are_whole_volumes() {
   start_pod
   expect "the store's mount" '[null]' "$(jq -c '[.items[].spec.containers[]?.volumeMounts[]
     | select(.mountPath == "/etc/ssl/certs" or (.mountPath | startswith("/.rootgraft"))).subPath]' "$dir/injected.json")"
-  for client in curl GnuTLS Java; do trusts app $client system policy '!stranger'; done
+  trusts app "curl GnuTLS Java" system policy '!stranger'
   trusts app requests certifi policy '!stranger'
   expect_in "Java's properties" "trustStore = /var/run/rootgraft/" "$(java_properties)"
 }

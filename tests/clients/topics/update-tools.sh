@@ -5,11 +5,8 @@
 ADD_A_ROOT='cp /srv/ca/added.pem /usr/local/share/ca-certificates/added.crt && update-ca-certificates'
 
 # survives CLIENT...: after $entrypoint, each client trusts all but the stranger.
-# Each gets a new container on the same volumes, so all but the first also stand for a restart.
-survives() {
-  local client
-  for client; do trusts app "$client" policy system added '!stranger'; done
-}
+# Each call gets a new container on the same volumes, so a second one also stands for a restart.
+survives() { trusts app "$*" policy system added '!stranger'; }
 
 # An image in which requests follows the system's store even without us.
 debian_with_requests() {
@@ -44,14 +41,13 @@ test_debians_update_tool_twice_with_a_volume_of_local_roots() {
 }
 
 test_ca_certificates_installed_at_start() {
-  local store
   slim
   run_as default writable
   entrypoint="DEBIAN_FRONTEND=noninteractive dpkg -i /srv/ca-certificates_*.deb && $ADD_A_ROOT"
   trusts plain OpenSSL added '!policy'
   start_pod
-  for store in file:/etc/ssl/certs/ca-certificates.crt folder:/etc/ssl/certs OpenSSL; do
-    trusts app $store added policy '!stranger'
+  for _ in start restart; do
+    trusts app "file:/etc/ssl/certs/ca-certificates.crt folder:/etc/ssl/certs OpenSSL" added policy '!stranger'
   done
 }
 
@@ -62,7 +58,8 @@ test_red_hats_update_tool() {
   entrypoint='cp /srv/ca/added.pem /etc/pki/ca-trust/source/anchors && update-ca-trust'
   trusts plain requests system added '!policy'
   start_pod
-  survives requests Java p11-kit file:/etc/ssl/certs/ca-certificates.crt folder:/etc/pki/ca-trust/extracted/pem/directory-hash
+  survives requests Java
+  survives p11-kit file:/etc/ssl/certs/ca-certificates.crt folder:/etc/pki/ca-trust/extracted/pem/directory-hash
 }
 
 test_an_entrypoint_imports_into_its_jdks_cacerts() {
