@@ -18,6 +18,10 @@ pub const LINKS: &str = "links";
 pub const OWN: &str = "own";
 pub const ENV_FILE: &str = "env";
 
+/// An ephemeral container can mount only whole volumes. It mounts the store at `OWN_MOUNT` and again at this link in
+/// it, which leads to `CERTS` if that is a folder in the image.
+pub const BORROWED_CERTS: &str = "/var/run/rootgraft/.certs";
+
 pub const CERTS: &str = "/etc/ssl/certs";
 /// Where the update tools of Debian and Alpine look for local roots.
 pub const LOCAL_ROOTS: &str = "/usr/local/share/ca-certificates";

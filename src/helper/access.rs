@@ -4,7 +4,7 @@
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 
-use rustix::process::{getegid, geteuid, getgroups};
+use rustix::process::{Gid, getegid, geteuid, getgroups};
 use rustix::thread::{CapabilitySet, capabilities};
 
 pub const WRITE: u32 = 0o2;
@@ -33,7 +33,7 @@ pub struct Identity {
 
 impl Identity {
     pub fn current() -> Self {
-        let groups = getgroups().unwrap_or_default().into_iter().chain([getegid()]).map(|group| group.as_raw());
+        let groups = getgroups().unwrap_or_default().into_iter().chain([getegid()]).map(Gid::as_raw);
         let can_chown = capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::CHOWN));
         Self { user: geteuid().as_raw(), groups: groups.collect(), can_chown }
     }

@@ -35,10 +35,6 @@ const SYSTEM_VARIABLES: [&str; 3] = [SSL_CERT_FILE, SSL_CERT_DIR, "NIX_SSL_CERT_
 pub const MARKED_BUNDLE: &str = "/etc/pki/ca-trust/extracted/openssl/ca-bundle.trust.crt";
 const BLOCKLISTS: [&str; 2] = ["/etc/pki/ca-trust/source/bl*/*", "/etc/pki/trust/bl*/*"];
 
-/// certifi writes this above each root that it ships, so whatever follows the last such root was added by the image.
-/// In a file without this mark, every root counts as added.
-const SHIPPED_MARK: &[u8] = b"# SHA256 Fingerprint:";
-
 pub struct Roots {
     /// All that any client in the image trusted, and what we add.
     pub bundle: CertificateSet,
@@ -60,8 +56,8 @@ pub fn gather(image: &Image, options: &Merge, mut policies: CertificateSet, clie
     }
     let system_folders = image.distinct(hashed::SYSTEM_FOLDERS);
     let mut system = CertificateSet::default();
-    system_folders.iter().for_each(|folder| system.merge(hashed::roots_by_hash(image, folder)));
-    system_bundles.iter().for_each(|path| system.merge(image.read_store(path)));
+    let by_hash = system_folders.iter().map(|folder| hashed::roots_by_hash(image, folder));
+    by_hash.chain(system_bundles.iter().map(|path| image.read_store(path))).for_each(|roots| system.merge(roots));
     if system.is_empty() {
         // An image built for Go may have no bundle at all.
         system.merge(hashed::loose_roots(image, Path::new(CERTS)));
@@ -89,7 +85,8 @@ pub fn gather(image: &Image, options: &Merge, mut policies: CertificateSet, clie
         }
         let is_private_store = !system.is_empty() && !public_roots().any(|root| system.contains(&root));
         for shipped in clients.shipped.iter().filter(|shipped| !already_read.contains(&shipped.path)) {
-            anchors.merge(shipped_roots(image, &shipped.path, is_private_store));
+            let roots = shipped_roots(image, &shipped.path, is_private_store);
+            anchors.merge(roots.iter().filter(|root| !system.contains(root)).cloned().collect());
         }
         bundle = system;
     }
@@ -132,12 +129,23 @@ fn chosen_roots(image: &Image, Chosen { path, variable, .. }: &Chosen, already_r
 fn shipped_roots(image: &Image, file: &Path, is_private_store: bool) -> CertificateSet {
     const END: &[u8] = b"END CERTIFICATE";
     let content = image.read_optional(file).unwrap_or_default();
-    let last_mark = content.windows(SHIPPED_MARK.len()).rposition(|text| text == SHIPPED_MARK);
-    let appended = last_mark.filter(|_| !is_private_store).and_then(|mark| {
-        let end = content[mark..].windows(END.len()).position(|text| text == END)?;
-        content.get(mark + end + END.len()..)
+    let lines = content.split_inclusive(|byte| *byte == b'\n');
+    let after_mark = lines.clone().any(is_shipped_mark).then(|| lines.rev().take_while(|line| !is_shipped_mark(line)));
+    let appended = after_mark.filter(|_| !is_private_store).and_then(|lines| {
+        let rest = &content[content.len() - lines.map(<[u8]>::len).sum::<usize>()..];
+        rest.get(rest.windows(END.len()).position(|text| text == END)? + END.len()..)
     });
     image.parse_part(file, appended.unwrap_or(&content))
+}
+
+/// Whether certifi, Chrome's list (which gRPC ships) or curl's (which Anaconda ships) has such a line above each root.
+/// Whatever follows the last such root was added by the image. In a file with no mark, every root counts as added.
+fn is_shipped_mark(line: &[u8]) -> bool {
+    let line = line.trim_ascii_end();
+    let is_digest = |text: &[u8]| text.len() == 64 && text.iter().all(u8::is_ascii_hexdigit);
+    line.starts_with(b"# SHA256 Fingerprint:")
+        || line.strip_prefix(b"# ").is_some_and(is_digest)
+        || (line.len() > 3 && line.iter().all(|byte| *byte == b'='))
 }
 
 fn distrusted(image: &Image) -> Vec<Certificate> {

@@ -92,7 +92,7 @@ impl Detector {
         if let FeatureFlag::Auto = self.flag {
             tokio::join!(self.follow_nodes(remote), self.ask_api_server(remote));
         }
-        std::future::pending().await
+        std::future::pending::<()>().await;
     }
 
     async fn follow_nodes(&self, remote: &Remote) {

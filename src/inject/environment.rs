@@ -83,7 +83,7 @@ impl Environment<'_> {
         patch.edit_list(
             &[pointer, "/env"].concat(),
             &container.env,
-            &outdated,
+            outdated,
             Position::End,
             &entries.collect::<Vec<_>>(),
         );

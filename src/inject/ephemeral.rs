@@ -9,7 +9,7 @@ use super::mounts::Layout;
 use super::skip::Skipped;
 use super::supply::{Supply, permitted};
 use super::view::{Container, Pod};
-use crate::contract::steering::CERTS;
+use crate::contract::steering::{BORROWED_CERTS, CERTS};
 use crate::contract::{ANCHOR_MOUNTS, JDK_JAVA_OPTIONS, OWN_MOUNT};
 use crate::policy::names;
 use crate::policy::settings::{Settings, Variables};
@@ -32,7 +32,9 @@ pub fn inject(pod: &Pod, before: &Pod, settings: &Settings, options: &Options) -
         // A steered store shows the other containers' links, so it is read-only, and has no room for a mount point.
         let is_steered = injected.steering_helpers().any(|helper| helper.name == name);
         if is_steered {
-            layout.paths.retain(|path| [CERTS, OWN_MOUNT].contains(path));
+            let covers_certs = [CERTS, OWN_MOUNT].iter().all(|path| layout.paths.contains(path));
+            layout.paths.retain(|path| *path == OWN_MOUNT);
+            layout.paths.extend(covers_certs.then_some(BORROWED_CERTS));
         }
         let mut variables = permitted(&layout, settings);
         let without_java;

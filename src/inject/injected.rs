@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::variable::RECORDED;
 use super::view::{Container, Mount, Pod, VariableSource, Volume};
 use crate::contract;
-use crate::contract::steering::LINKS_MOUNT;
+use crate::contract::steering::{BORROWED_CERTS, LINKS_MOUNT};
 use crate::policy::names::{self, STORE};
 
 /// `config map=digest` for each bundle at admission, joined by commas. The digest is empty if the pod had to wait.
@@ -44,7 +44,7 @@ pub fn own_sources(container: &Container) -> impl Iterator<Item = &VariableSourc
 }
 
 fn is_store_path(path: &str) -> bool {
-    path == contract::OWN_MOUNT
+    [contract::OWN_MOUNT, BORROWED_CERTS].contains(&path)
         || path.starts_with(LINKS_MOUNT)
         || contract::SYSTEM_MOUNTS.contains(&path)
         || contract::ANCHOR_MOUNTS.contains(&path)

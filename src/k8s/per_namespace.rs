@@ -18,9 +18,9 @@ impl<T> PerNamespace<T> {
         let mut all = self.0.lock();
         all.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
             all.retain(|_, held| held.strong_count() > 0);
-            let made = Arc::new(make());
-            all.insert(namespace.into(), Arc::downgrade(&made));
-            made
+            let new = Arc::new(make());
+            all.insert(namespace.into(), Arc::downgrade(&new));
+            new
         })
     }
 }

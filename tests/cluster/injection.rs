@@ -98,7 +98,7 @@ fn debugging_works_twice_and_as_a_copy(cluster: &ControlPlane) {
     assert_eq!(items(&debuggers).len(), 2);
     for debugger in items(&debuggers) {
         assert_mentions(debugger, &["SSL_CERT_FILE"]);
-        assert_eq!(debugger.to_string().contains("/etc/ssl/certs"), debugger["name"] == "second");
+        assert_eq!(debugger.to_string().contains("/var/run/rootgraft/.certs"), debugger["name"] == "second");
     }
 
     debug(&["--copy-to=copy", "--set-image=app=app:2"]);

@@ -58,13 +58,16 @@ fn roots_are_kept_wherever_the_image_had_them() {
 }
 
 #[test]
-fn a_stale_root_that_certifi_ships_is_not_spread_to_other_clients() {
+fn a_stale_root_that_a_package_ships_is_not_spread_to_other_clients() {
     let (image, stale, appended) = (Image::empty(), root("stale"), root("appended"));
     image.write(DEBIAN_BUNDLE, fs::read(DEBIAN_BUNDLE).unwrap());
-    let certifi = format!("# SHA256 Fingerprint: 00\n{stale}{appended}");
-    image.write("/usr/local/lib/python3.12/site-packages/certifi/cacert.pem", certifi);
-    image.merge(&[]);
-    assert!(image.bundle().contains(&appended) && !image.bundle().contains(&stale));
+    for mark in
+        ["# SHA256 Fingerprint: 00".into(), format!("# {}\r\nCertificate:", "ab".repeat(32)), "Name\n====".into()]
+    {
+        image.write("/usr/local/lib/python3.12/site-packages/certifi/cacert.pem", format!("{mark}\n{stale}{appended}"));
+        image.merge(&[]);
+        assert!(image.bundle().contains(&appended) && !image.bundle().contains(&stale), "{mark}");
+    }
 }
 
 #[test]

@@ -110,7 +110,9 @@ fn a_packages_file_is_covered_only_where_it_could_not_be_upgraded() {
 fn the_report_names_the_stores_that_got_no_slot() {
     let (image, _) = Image::with_own_root();
     let flags: Vec<_> = (1..=9).map(|number| format!("--store=/app/{number}.crt")).collect();
-    flags.iter().for_each(|flag| image.write(&flag["--store=".len()..], ""));
+    for flag in &flags {
+        image.write(&flag["--store=".len()..], "");
+    }
     let report = image.steer(json!({"writes": "nothing"}), &flags.iter().map(String::as_str).collect::<Vec<_>>());
     assert_eq!(report["warnings"], json!(["no slot is left for /app/8.crt, /app/9.crt"]));
     assert_eq!(image.roots_at("/app/7.crt"), set(&[&image.policy]));

@@ -25,14 +25,18 @@ use super::volume::{put_file, put_folder};
 use super::{Error, Findings, cannot, report};
 use crate::certs::printable;
 use crate::contract::STORE_DIR;
-use crate::contract::steering::{ENV_FILE, LINKS, LINKS_MOUNT, OWN, Route, Steering};
+use crate::contract::steering::{BORROWED_CERTS, CERTS, ENV_FILE, LINKS, LINKS_MOUNT, OWN, Route, Steering};
 
 pub fn write(findings: &Findings) -> Result<(), Error> {
     let Findings { image, options, java_options, .. } = findings;
     let (volume, identity, own_files) = (image.locate(STORE_DIR), Identity::current(), OwnFiles::new(findings));
     // For containers that mount the whole volume, and whose stores are therefore not covered.
     let argument_file = java_options.argument_file(options.keep_truststore, &options.java_options);
-    own_files.write(&volume, None, &argument_file).map_err(cannot("write", Path::new(STORE_DIR)))?;
+    let link = volume.join(Path::new(BORROWED_CERTS).file_name().unwrap_or_default());
+    own_files
+        .write(&volume, None, &argument_file)
+        .and_then(|()| if image.is_folder(Path::new(CERTS)) { symlink(CERTS, link) } else { put_folder(&link) })
+        .map_err(cannot("write", Path::new(STORE_DIR)))?;
     for container in &options.containers {
         let folder = Path::new(STORE_DIR).join(container.part(""));
         serve(findings, &identity, &own_files, container, &image.locate(&folder)).map_err(cannot("write", &folder))?;

@@ -245,7 +245,7 @@ impl Coverer<'_, '_> {
             Obstacle::Mounted => {}
             Obstacle::NoSlot => self.without_slot.push(store.display().to_string()),
             Obstacle::Unfaithful(cause) => {
-                self.findings.image.warn_of(store, Some(format_args!("left as it is: {cause}")))
+                self.findings.image.warn_of(store, Some(format_args!("left as it is: {cause}")));
             }
         }
     }
