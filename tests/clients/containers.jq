@@ -6,7 +6,8 @@ def expand($known): gsub("\\$(?<what>\\$|\\([^)]*\\))"; if .what == "$" then "$"
 
 def container($pod):
   (($pod.securityContext // {}) + (.securityContext // {})) as $security
-  | (reduce (.env[]? | select(.valueFrom | not)) as $one ({}; . as $known | .[$one.name] = ($one.value // "" | expand($known)))) as $known
+  | (reduce (.env[]? | select(.valueFrom | not)) as $one ({};
+      . as $known | .[$one.name] = ($one.value // "" | expand($known)))) as $known
   | if .envFrom or any(.env[]?; .valueFrom and (.valueFrom.fileKeyRef | not)) or any(.volumeMounts[]?; .subPathExpr)
     then error("\(.name) uses a field that the stand-in lacks") else . end
   | [
@@ -16,7 +17,8 @@ def container($pod):
       "has_capabilities=\($security.capabilities.drop // [] | index("ALL") | not)",
       "command=\([.command[]?, .args[]? | expand($known)] | words)",
       "env=\([.env[]? | .valueFrom.fileKeyRef as $ref | .name,
-        if $ref then "", "\($ref.volumeName)/\($ref.path)", $ref.key, $ref.optional // false else $known[.name], "", "", "" end] | words)",
+        if $ref then "", "\($ref.volumeName)/\($ref.path)", $ref.key, $ref.optional // false
+        else $known[.name], "", "", "" end] | words)",
       "volume_mounts=\(.volumeMounts // [] | sort_by(.mountPath | split("/") | map(select(. != "")) | length)
         | map(.name, .subPath // "", .mountPath, if .readOnly then "ro" else "rw" end) | words)"
     ]

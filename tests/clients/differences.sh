@@ -63,7 +63,8 @@ entries() {
   local kept
   kept=$dir/entries.$(md5sum <"$1" | cut -c 1-32)
   [[ -e $kept ]] || "$cache/extra/opt/java21/bin/keytool" -J-XX:TieredStopAtLevel=1 -list -storepass changeit -keystore "$1" \
-    2>/dev/null | awk -F ', ' '/Entry,/ { alias = $1 } sub(/^Certificate fingerprint.*: /, "") { print alias, $0 }' | sort >"$kept"
+    2>/dev/null |
+    awk -F ', ' '/Entry,/ { alias = $1 } sub(/^Certificate fingerprint.*: /, "") { print alias, $0 }' | sort >"$kept"
   cat "$kept"
 }
 

@@ -59,8 +59,9 @@ test_field_a_store_that_is_a_file() {
 # reads_web_pem app|plain: who can read it, of a server's user and another to which root may change.
 reads_web_pem() {
   "$1" bash -c 'cat /etc/ssl/certs/web.pem 2>/dev/null || echo refused
-    ((UID)) || for id in 33 34; do setpriv --reuid $id --regid $id --clear-groups cat /etc/ssl/certs/web.pem 2>/dev/null || echo refused; done' |
-    xargs
+    ((UID)) || for id in 33 34; do
+      setpriv --reuid $id --regid $id --clear-groups cat /etc/ssl/certs/web.pem 2>/dev/null || echo refused
+    done' | xargs
 }
 
 # same_readers USER ROOT READERS

@@ -6,7 +6,7 @@
 without_env_files_remove() { [[ $features == env-files ]] || set_policy "{variables: {remove: [\"$1\"]}}"; }
 
 test_field_an_entrypoints_truststore_holds() {
-  entrypoint='rm -f /tmp/mine && keytool -importcert -noprompt -storepass changeit -storetype JKS -file /srv/ca/added.pem -keystore /tmp/mine &&
+  entrypoint='keytool -importcert -noprompt -storepass changeit -storetype JKS -file /srv/ca/added.pem -keystore /tmp/mine &&
     export JAVA_TOOL_OPTIONS=-Djavax.net.ssl.trustStore=/tmp/mine'
   for jdk in system-java17 java17; do
     debian $jdk
