@@ -61,6 +61,7 @@ impl Image {
         let mut warnings = self.warnings.borrow_mut();
         warnings.retain(|other| *other != warning);
         warnings.insert(0, warning);
+        warnings.truncate(MAX_WARNINGS);
     }
 
     pub fn warn_of(&self, path: &Path, problem: Option<impl Display>) {

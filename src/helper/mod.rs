@@ -44,7 +44,7 @@ fn cannot(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
 }
 
 /// All that is known before anything is written.
-struct Findings<'a> {
+struct Survey<'a> {
     image: &'a Image,
     options: &'a Merge,
     clients: clients::Clients,
@@ -97,9 +97,9 @@ fn merge(image: &Image, options: &Merge) -> Result<Report, Error> {
     if java_options.chooses_truststore() && !options.keep_truststore {
         image.warn("Java options choose a truststore of their own, so Java will not trust the added roots");
     }
-    let findings = Findings { image, options, clients, roots, java_options, truststore };
-    if options.steer { steered::write(&findings) } else { fixed::write(&findings) }?;
-    let Findings { roots, .. } = findings;
+    let survey = Survey { image, options, clients, roots, java_options, truststore };
+    if options.steer { steered::write(&survey) } else { fixed::write(&survey) }?;
+    let Survey { roots, .. } = survey;
     Ok(Report { bundles, certificates: roots.bundle.len(), public_roots: roots.public, warnings: image.warnings() })
 }
 

@@ -5,7 +5,10 @@ use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::Path;
 
-use crate::contract::digest;
+use rustix::fs::{StatVfsMountFlags, statvfs};
+
+use super::image::Image;
+use crate::contract::{STORE_DIR, digest};
 
 /// Where these are in what is mounted at `OWN_MOUNT`.
 pub const BUNDLE: &str = "bundle.pem";
@@ -29,6 +32,11 @@ pub fn clear(volume: &Path) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// A node's disk may be mounted noexec.
+pub fn can_run_programs(image: &Image) -> bool {
+    statvfs(image.locate(STORE_DIR)).is_ok_and(|found| !found.f_flag.contains(StatVfsMountFlags::NOEXEC))
 }
 
 /// It follows no link, and also opens up the folders that are ours but read-only.

@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use serde::Serialize;
 
 use super::injected::INSTALLER_PROGRAM;
-use super::mounting::Mounting;
+use super::mounting::{Mounting, NewMount};
 use super::plan::{Plan, Store};
 use super::variable::RECORDED;
-use super::view::{Container, Mount, Pod, Resources, SeLinux};
+use super::view::{Container, Pod, Resources, SeLinux};
 use super::{Grant, Options};
 use crate::contract;
 use crate::policy::names::BUNDLE_KEY;
@@ -32,25 +32,6 @@ pub struct Helper<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<&'a Resources>,
     security_context: SecurityContext<'a>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct NewMount<'a> {
-    pub name: &'a str,
-    pub mount_path: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub sub_path: Option<Cow<'static, str>>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub read_only: bool,
-}
-
-impl NewMount<'_> {
-    pub fn is(&self, found: &Mount) -> bool {
-        (self.name, self.mount_path) == (&found.name, &found.mount_path)
-            && self.sub_path.as_deref() == found.sub_path.as_deref()
-            && self.read_only == found.read_only.unwrap_or_default()
-    }
 }
 
 /// The app's identity and none of its privileges.

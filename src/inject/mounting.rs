@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 
+use serde::Serialize;
+
 use super::Options;
-use super::helpers::NewMount;
 use super::injected::Injected;
 use super::mounts::Layout;
-use super::view::{Container, Pod};
+use super::view::{Container, Mount, Pod};
 use crate::contract::steering::{LINKS, LINKS_MOUNT, OWN, Route, Steering, Writes};
 use crate::contract::{ANCHOR_MOUNTS, ANCHORS, OWN_MOUNT};
 use crate::policy::syntax::wildcard_matches;
@@ -20,6 +21,25 @@ const MAX_PATH: usize = 1024;
 /// In these sandboxes an emptyDir lives inside, where the kubelet cannot take a `subPath` of it.
 pub const FIXED_RUNTIME_CLASSES: &str = "kata*";
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NewMount<'a> {
+    pub name: &'a str,
+    pub mount_path: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sub_path: Option<Cow<'static, str>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub read_only: bool,
+}
+
+impl NewMount<'_> {
+    pub fn is(&self, found: &Mount) -> bool {
+        (self.name, self.mount_path) == (&found.name, &found.mount_path)
+            && self.sub_path.as_deref() == found.sub_path.as_deref()
+            && self.read_only == found.read_only.unwrap_or_default()
+    }
+}
+
 pub enum Mounting {
     /// The helper decides where the mounts land.
     Steered(Steering),
@@ -31,7 +51,7 @@ pub enum Mounting {
 
 /// What a pod, and the installer, say of its mounts.
 pub struct Wishes<'a> {
-    is_fixed: bool,
+    pub is_fixed: bool,
     pub stores: Vec<&'a str>,
     pub warnings: Vec<String>,
 }
@@ -39,14 +59,15 @@ pub struct Wishes<'a> {
 impl<'a> Wishes<'a> {
     pub fn of(pod: &'a Pod, options: &Options) -> Self {
         let mut warnings = Vec::new();
-        let class = pod.spec.runtime_class_name.as_deref();
+        // Only `*` matches a pod without one.
+        let class = pod.spec.runtime_class_name.as_deref().unwrap_or_default();
         let asked = pod.annotation(MOUNTS).map(str::trim);
         let asks_fixed = asked.is_some_and(|value| value.eq_ignore_ascii_case("fixed"));
         if asked.is_some() && !asks_fixed {
             warnings.push(format!("the annotation {MOUNTS} is ignored, since its only value is `fixed`"));
         }
-        let is_listed = |class| options.fixed_mounts.iter().any(|pattern| wildcard_matches(pattern.trim(), class));
-        let is_fixed = asks_fixed || class.is_some_and(is_listed);
+        let mut patterns = options.fixed_mounts.iter().map(|pattern| pattern.trim()).filter(|it| !it.is_empty());
+        let is_fixed = asks_fixed || patterns.any(|pattern| wildcard_matches(pattern, class));
 
         let listed = pod.annotation(STORES).unwrap_or_default().split([',', '\n']).map(str::trim);
         let mut stores: Vec<_> = listed.filter(|path| !path.is_empty()).take(MAX_STORES + 1).collect();

@@ -114,7 +114,7 @@ fn the_report_names_the_stores_that_got_no_slot() {
         image.write(&flag["--store=".len()..], "");
     }
     let report = image.steer(json!({"writes": "nothing"}), &flags.iter().map(String::as_str).collect::<Vec<_>>());
-    assert_eq!(report["warnings"], json!(["no slot is left for /app/8.crt, /app/9.crt"]));
+    assert_eq!(report["warnings"], json!(["no slot is left for /app/8.crt", "no slot is left for /app/9.crt"]));
     assert_eq!(image.roots_at("/app/7.crt"), set(&[&image.policy]));
 }
 

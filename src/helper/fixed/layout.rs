@@ -13,7 +13,7 @@ use crate::helper::image::Image;
 use crate::helper::java::{SUSE_TRUSTSTORE, Truststore};
 use crate::helper::roots::{RED_HAT_BUNDLE, Roots, SUSE_BUNDLE};
 use crate::helper::volume::{BUNDLE, JAVA_OPTIONS, TRUSTSTORE};
-use crate::helper::{Findings, hashed};
+use crate::helper::{Survey, hashed};
 
 const DEBIAN_NAME: &str = "ca-certificates.crt";
 const RED_HAT_NAME: &str = "pem/tls-ca-bundle.pem";
@@ -25,8 +25,8 @@ const DIRECTORY_HASH: &str = "pem/directory-hash";
 /// that roots which an entrypoint adds also reach the clients that use our variables.
 const DEBIAN_NEXT_NAME: &str = "ca-certificates.crt.new";
 
-pub fn store(findings: &Findings, Carried { tree, covered }: Carried) -> Tree {
-    let Findings { image, options, roots, truststore, java_options, .. } = findings;
+pub fn store(survey: &Survey, Carried { tree, covered }: Carried) -> Tree {
+    let Survey { image, options, roots, truststore, java_options, .. } = survey;
     let mut hash_names = HashNames::survey(image, &tree);
     let argument_file = java_options.argument_file(options.keep_truststore, &options.java_options);
     // The bundle is stored under the name that the image's update tool rewrites. Its other names are links to that.

@@ -7,8 +7,8 @@ mod layout;
 mod tree;
 mod write;
 
-use super::{Error, Findings};
+use super::{Error, Survey};
 
-pub fn write(findings: &Findings) -> Result<(), Error> {
-    write::store(findings.image, &layout::store(findings, carry::covered_folders(findings.image)))
+pub fn write(survey: &Survey) -> Result<(), Error> {
+    write::store(survey.image, &layout::store(survey, carry::covered_folders(survey.image)))
 }

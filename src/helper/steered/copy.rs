@@ -1,17 +1,17 @@
-//! Writes one slot: a copy of what it covers, with the changes.
+//! Writes one slot: a copy of what it covers, with the edits.
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::{lchown, symlink};
 use std::path::{Path, PathBuf};
 
-use super::changes::{self, Change, Changes};
+use super::edits::{self, Edit, Edits};
 use super::original::{Entry, Kind};
 use super::slots::Cover;
-use crate::helper::Findings;
+use crate::helper::Survey;
 use crate::helper::volume::{new_file, put_file, put_folder, set_mode};
 
-pub fn write(findings: &Findings, cover: &Cover, changes: &Changes, slot: &Path) -> io::Result<()> {
+pub fn write(survey: &Survey, cover: &Cover, edits: &Edits, slot: &Path) -> io::Result<()> {
     let place =
         |path: &Path| -> Option<PathBuf> { Some(slot.iter().chain(path.strip_prefix(&cover.target).ok()?).collect()) };
     if cover.entries.is_empty() {
@@ -20,18 +20,18 @@ pub fn write(findings: &Findings, cover: &Cover, changes: &Changes, slot: &Path)
     let mut copies = Vec::new();
     for entry @ Entry { path, kind, .. } in &cover.entries {
         let Some(copy) = place(path) else { continue };
-        match (changes.by_path.get(path), kind) {
+        match (edits.by_path.get(path), kind) {
             (_, Kind::Folder) => put_folder(&copy)?,
             (None, Kind::Link(target)) => symlink(target, &copy)?,
-            (None, Kind::File) => drop(io::copy(&mut File::open(findings.image.locate(path))?, &mut new_file(&copy)?)?),
-            (Some(Change::Extend(format, roots)), _) => {
-                new_file(&copy)?.write_all(&changes::extended(findings, path, *format, roots)?)?;
+            (None, Kind::File) => drop(io::copy(&mut File::open(survey.image.locate(path))?, &mut new_file(&copy)?)?),
+            (Some(Edit::Extend(format, roots)), _) => {
+                new_file(&copy)?.write_all(&edits::extended(survey, path, *format, roots)?)?;
             }
             (Some(_), _) => continue,
         }
         copies.push((copy, entry));
     }
-    for (path, change) in &changes.by_path {
+    for (path, change) in &edits.by_path {
         if let Some(path) = place(path).filter(|path| path.symlink_metadata().is_err()) {
             add(&path, change)?;
         }
@@ -47,13 +47,13 @@ pub fn write(findings: &Findings, cover: &Cover, changes: &Changes, slot: &Path)
     Ok(())
 }
 
-fn add(path: &Path, change: &Change) -> io::Result<()> {
+fn add(path: &Path, change: &Edit) -> io::Result<()> {
     path.parent().map_or(Ok(()), put_folder)?;
     match change {
-        Change::NewBundle(roots) => put_file(path, roots.to_pem().as_bytes()),
-        Change::NewRoot(root) => put_file(path, root.to_pem().as_bytes()),
-        Change::NewScript(script) => put_file(path, script.as_bytes()).and_then(|()| set_mode(path, 0o755)),
-        Change::Link(target) => symlink(target, path),
-        Change::Extend(..) | Change::Remove => Ok(()),
+        Edit::NewBundle(roots) => put_file(path, roots.to_pem().as_bytes()),
+        Edit::NewRoot(root) => put_file(path, root.to_pem().as_bytes()),
+        Edit::NewScript(script) => put_file(path, script.as_bytes()).and_then(|()| set_mode(path, 0o755)),
+        Edit::Link(target) => symlink(target, path),
+        Edit::Extend(..) | Edit::Remove => Ok(()),
     }
 }

@@ -1,10 +1,10 @@
 //! Steered mounts: each container gets copies of its image's own stores, with the roots added, just where they were.
 //!
 //! For each container, `reach` gives stores the slots that `slots` has free, `variables` chooses what must be set for
-//! the stores that got none, `changes` says how the copies differ from the originals, and `copy` writes them.
+//! the stores that got none, `edits` says how the copies differ from the originals, and `copy` writes them.
 
-mod changes;
 mod copy;
+mod edits;
 mod original;
 mod own;
 mod reach;
@@ -15,21 +15,21 @@ use std::io;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use self::changes::{Changes, HOOK_ROOTS};
+use self::edits::{Edits, HOOK_ROOTS};
 use self::own::OwnFiles;
 use self::reach::Reach;
 use self::slots::Slots;
-use self::variables::Environment;
+use self::variables::ChosenVariables;
 use super::access::Identity;
 use super::volume::{put_file, put_folder};
-use super::{Error, Findings, cannot, report};
+use super::{Error, Survey, cannot, report};
 use crate::certs::printable;
 use crate::contract::STORE_DIR;
 use crate::contract::steering::{BORROWED_CERTS, CERTS, ENV_FILE, LINKS, LINKS_MOUNT, OWN, Route, Steering};
 
-pub fn write(findings: &Findings) -> Result<(), Error> {
-    let Findings { image, options, java_options, .. } = findings;
-    let (volume, identity, own_files) = (image.locate(STORE_DIR), Identity::current(), OwnFiles::new(findings));
+pub fn write(survey: &Survey) -> Result<(), Error> {
+    let Survey { image, options, java_options, .. } = survey;
+    let (volume, identity, own_files) = (image.locate(STORE_DIR), Identity::current(), OwnFiles::new(survey));
     // For containers that mount the whole volume, and whose stores are therefore not covered.
     let argument_file = java_options.argument_file(options.keep_truststore, &options.java_options);
     let link = volume.join(Path::new(BORROWED_CERTS).file_name().unwrap_or_default());
@@ -39,24 +39,18 @@ pub fn write(findings: &Findings) -> Result<(), Error> {
         .map_err(cannot("write", Path::new(STORE_DIR)))?;
     for container in &options.containers {
         let folder = Path::new(STORE_DIR).join(container.part(""));
-        serve(findings, &identity, &own_files, container, &image.locate(&folder)).map_err(cannot("write", &folder))?;
+        serve(survey, &identity, &own_files, container, &image.locate(&folder)).map_err(cannot("write", &folder))?;
     }
     Ok(())
 }
 
-fn serve(
-    findings: &Findings,
-    identity: &Identity,
-    own: &OwnFiles,
-    container: &Steering,
-    folder: &Path,
-) -> io::Result<()> {
-    let mut slots = Slots::new(findings.image, identity, container);
-    let reach = Reach::cover(findings, container, &mut slots);
-    let environment = Environment::choose(findings, container, &reach);
+fn serve(survey: &Survey, identity: &Identity, own: &OwnFiles, container: &Steering, folder: &Path) -> io::Result<()> {
+    let mut slots = Slots::new(survey.image, identity, container);
+    let reach = Reach::cover(survey, container, &mut slots);
+    let environment = ChosenVariables::choose(survey, container, &reach);
     // The bundle follows the system's only if that has the roots which the variables would otherwise hide.
     let shares_all = container.variables == Route::Spec || environment.replaces_roots();
-    let changes = Changes::new(findings, &reach, shares_all);
+    let edits = Edits::new(survey, &reach, shares_all);
 
     let links = folder.join(LINKS);
     put_folder(&links)?;
@@ -67,14 +61,14 @@ fn serve(
             continue;
         };
         symlink(&cover.link, links.join(slot.name()))?;
-        copy::write(findings, cover, &changes, &folder.join(slot.name()))?;
+        copy::write(survey, cover, &edits, &folder.join(slot.name()))?;
         report::print(&printable(&format!("{}: covered {}", container.name, cover.target.display())));
     }
     if reach.hooks.is_some() {
-        put_file(&links.join(HOOK_ROOTS), changes.anchors.to_pem().as_bytes())?;
+        put_file(&links.join(HOOK_ROOTS), edits.anchors.to_pem().as_bytes())?;
     }
     if container.variables == Route::File {
         put_file(&folder.join(ENV_FILE), environment.file().as_bytes())?;
     }
-    own.write(&folder.join(OWN), changes.followed_bundle.as_deref(), &environment.argument_file)
+    own.write(&folder.join(OWN), edits.followed_bundle.as_deref(), &environment.argument_file)
 }

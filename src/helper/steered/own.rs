@@ -7,26 +7,26 @@ use std::path::{Path, PathBuf};
 
 use crate::contract::ANCHORS;
 use crate::helper::volume::{BUNDLE, JAVA_OPTIONS, TRUSTSTORE, put_file, put_folder, repeat_link};
-use crate::helper::{Findings, hashed};
+use crate::helper::{Survey, hashed};
 
 /// What the families of images call a bundle. A debug container sees these files in place of its `/etc/ssl/certs`.
 const BUNDLE_NAMES: [&str; 4] = ["ca-certificates.crt", "ca-bundle.crt", "ca-bundle.trust.crt", "ca-bundle.pem"];
 
 pub struct OwnFiles<'a> {
-    findings: &'a Findings<'a>,
+    survey: &'a Survey<'a>,
     /// Each leads to the whole bundle, which OpenSSL allows.
     hash_names: BTreeSet<PathBuf>,
 }
 
 impl<'a> OwnFiles<'a> {
-    pub fn new(findings: &'a Findings) -> Self {
-        let names = findings.roots.bundle.iter().filter_map(|root| hashed::names_for(root, Path::new("")).next());
-        Self { findings, hash_names: names.collect() }
+    pub fn new(survey: &'a Survey) -> Self {
+        let names = survey.roots.bundle.iter().filter_map(|root| hashed::names_for(root, Path::new("")).next());
+        Self { survey, hash_names: names.collect() }
     }
 
     /// With `followed`, the bundle is a link to that file of the container's, and so follows an update tool.
     pub fn write(&self, folder: &Path, followed: Option<&Path>, argument_file: &[u8]) -> io::Result<()> {
-        let Findings { roots, truststore, .. } = self.findings;
+        let Survey { roots, truststore, .. } = self.survey;
         put_folder(&folder.join("java"))?;
         match followed {
             Some(system) => symlink(system, folder.join(BUNDLE))?,

@@ -9,7 +9,7 @@ use super::slots::{Obstacle, Slots};
 use crate::certs::extend::StoreFormat;
 use crate::contract::steering::{CERTS, LOCAL_ROOTS, Route, Steering};
 use crate::helper::roots::{DEBIAN_BUNDLE, MARKED_BUNDLE};
-use crate::helper::{Findings, hashed};
+use crate::helper::{Survey, hashed, volume};
 
 /// An update tool rewrites what is in these.
 const GENERATED_FOLDERS: [&str; 4] =
@@ -56,28 +56,28 @@ pub struct Reach {
 }
 
 struct Coverer<'a, 'b> {
-    findings: &'a Findings<'a>,
+    survey: &'a Survey<'a>,
     slots: &'a mut Slots<'b>,
     /// Canonical, with a folder before those inside it.
     system_folders: Vec<PathBuf>,
     reach: Reach,
-    without_slot: Vec<String>,
+    without_slot: Vec<PathBuf>,
 }
 
 impl Reach {
-    pub fn cover(findings: &Findings, container: &Steering, slots: &mut Slots) -> Self {
-        let mut system_folders = findings.image.distinct(GENERATED_FOLDERS.iter().chain(&hashed::SYSTEM_FOLDERS));
-        system_folders.retain(|folder| findings.image.is_folder(folder));
+    pub fn cover(survey: &Survey, container: &Steering, slots: &mut Slots) -> Self {
+        let mut system_folders = survey.image.distinct(GENERATED_FOLDERS.iter().chain(&hashed::SYSTEM_FOLDERS));
+        system_folders.retain(|folder| survey.image.is_folder(folder));
         system_folders.sort();
-        let mut coverer = Coverer { findings, slots, system_folders, reach: Self::default(), without_slot: Vec::new() };
+        let mut coverer = Coverer { survey, slots, system_folders, reach: Self::default(), without_slot: Vec::new() };
         if !container.own_store {
             coverer.system();
             coverer.update_tools();
         }
         coverer.named(container);
         coverer.packages();
-        if !coverer.without_slot.is_empty() {
-            findings.image.warn_first(format_args!("no slot is left for {}", coverer.without_slot.join(", ")));
+        for store in coverer.without_slot.iter().rev() {
+            survey.image.warn_first(format_args!("no slot is left for {}", store.display()));
         }
         coverer.reach
     }
@@ -90,7 +90,7 @@ impl Reach {
 
 impl Coverer<'_, '_> {
     fn system(&mut self) {
-        let Findings { image, roots, truststore, .. } = self.findings;
+        let Survey { image, roots, truststore, .. } = self.survey;
         for bundle in &roots.system_bundles {
             if self.system_file(bundle).is_some() {
                 self.reach.system_bundles.push(bundle.clone());
@@ -117,13 +117,13 @@ impl Coverer<'_, '_> {
 
     fn system_file(&mut self, file: &Path) -> Option<StoreFormat> {
         let folders = self.system_folders_around(file);
-        let has_tool = UPDATE_TOOLS.iter().any(|tool| self.findings.image.is_file(tool));
+        let has_tool = UPDATE_TOOLS.iter().any(|tool| self.survey.image.is_file(tool));
         let is_rebuilt = !folders.is_empty() && has_tool && self.slots.may_replace(file);
         self.try_file(file, &folders, !is_rebuilt)
     }
 
     fn update_tools(&mut self) {
-        let Findings { image, options, .. } = self.findings;
+        let Survey { image, options, .. } = self.survey;
         let sources = image.distinct(P11_KIT_SOURCES);
         for source in sources.iter().filter(|_| options.drop_image_certificates) {
             if self.try_places(source, std::slice::from_ref(source)) {
@@ -145,13 +145,16 @@ impl Coverer<'_, '_> {
         if let Ok(folder) = local {
             return self.reach.anchors.push(folder);
         }
-        self.reach.hooks = image.canonical(HOOKS).ok().filter(|folder| self.slots.cover(folder).is_ok());
+        self.reach.hooks = image
+            .canonical(HOOKS)
+            .ok()
+            .filter(|folder| volume::can_run_programs(image) && self.slots.cover(folder).is_ok());
         self.reach.may_lose_roots = self.reach.hooks.is_none();
     }
 
     /// The stores that the pod or the image names.
     fn named(&mut self, container: &Steering) {
-        let Findings { image, options, clients, .. } = self.findings;
+        let Survey { image, options, clients, .. } = self.survey;
         for path in &options.extra_stores {
             match image.canonical(path) {
                 Ok(path) if self.slots.is_hidden(&path) => image.warn_of(&path, Some(Obstacle::Mounted)),
@@ -166,7 +169,7 @@ impl Coverer<'_, '_> {
     }
 
     fn named_store(&mut self, path: &Path, may_cover_alone: bool) {
-        let image = self.findings.image;
+        let image = self.survey.image;
         if image.is_folder(path) {
             return self.hashed_folder(path);
         }
@@ -180,7 +183,7 @@ impl Coverer<'_, '_> {
     }
 
     fn packages(&mut self) {
-        let Findings { clients, truststore, .. } = self.findings;
+        let Survey { clients, truststore, .. } = self.survey;
         for file in &truststore.of_jdks {
             let folder = file.parent().filter(|folder| folder.ends_with("security"));
             self.client_file(file, folder, !self.slots.may_replace(file));
@@ -192,7 +195,7 @@ impl Coverer<'_, '_> {
     }
 
     fn client_file(&mut self, file: &Path, folder: Option<&Path>, may_cover_alone: bool) {
-        let Findings { roots, truststore, .. } = self.findings;
+        let Survey { roots, truststore, .. } = self.survey;
         // Those have had their turn.
         if !roots.system_bundles.iter().chain(&truststore.of_system).any(|it| it == file) && !self.reach.has(file) {
             let format = self.try_file(file, folder.map(Path::to_owned).as_slice(), may_cover_alone);
@@ -219,7 +222,7 @@ impl Coverer<'_, '_> {
         if self.slots.is_hidden(file) || (places.is_empty() && !self.slots.covers(file)) {
             return None;
         }
-        let format = super::changes::format_of(self.findings, file);
+        let format = super::edits::format_of(self.survey, file);
         let format = format.map_err(|cause| self.give_up(file, &Obstacle::Unfaithful(cause))).ok()?;
         self.try_places(file, &places).then_some(format)
     }
@@ -243,9 +246,9 @@ impl Coverer<'_, '_> {
     fn give_up(&mut self, store: &Path, obstacle: &Obstacle) {
         match obstacle {
             Obstacle::Mounted => {}
-            Obstacle::NoSlot => self.without_slot.push(store.display().to_string()),
+            Obstacle::NoSlot => self.without_slot.push(store.into()),
             Obstacle::Unfaithful(cause) => {
-                self.findings.image.warn_of(store, Some(format_args!("left as it is: {cause}")));
+                self.survey.image.warn_of(store, Some(format_args!("left as it is: {cause}")));
             }
         }
     }

@@ -10,37 +10,37 @@ use crate::contract::{
     ADDITIVE_VARIABLES, BUNDLE, BUNDLE_VARIABLES, CONDA_SSL_VERIFY, CURL_CA_BUNDLE, JAVA_OPTIONS, JAVA_TOOL_OPTIONS,
     JDK_JAVA_OPTIONS, PGSSLROOTCERT, PIP_CERT, REQUESTS_CA_BUNDLE, SSL_CERT_DIR, SSL_CERT_FILE,
 };
-use crate::helper::Findings;
+use crate::helper::Survey;
 use crate::helper::clients::Chosen;
 use crate::helper::java_options::as_argument_file;
 
 /// The kubelet refuses much longer values, and the container would not start.
 const MAX_VALUE: usize = 8 << 10;
 
-pub struct Environment {
+pub struct ChosenVariables {
     values: BTreeMap<&'static str, String>,
     /// The file that `JDK_JAVA_OPTIONS` names.
     pub argument_file: Vec<u8>,
 }
 
-impl Environment {
-    pub fn choose(findings: &Findings, container: &Steering, reach: &Reach) -> Self {
-        let Findings { options, truststore, java_options, .. } = findings;
+impl ChosenVariables {
+    pub fn choose(survey: &Survey, container: &Steering, reach: &Reach) -> Self {
+        let Survey { options, truststore, java_options, .. } = survey;
         let reached_jdks = !truststore.of_jdks.is_empty() && truststore.of_jdks.iter().all(|file| reach.has(file));
         let keeps_truststore = options.keep_truststore || (reached_jdks && !options.adds(JDK_JAVA_OPTIONS));
         let argument_file = java_options.argument_file(keeps_truststore, &options.java_options);
         let mut environment = Self { values: BTreeMap::new(), argument_file };
         if container.variables == Route::File {
             let wanted =
-                BUNDLE_VARIABLES.into_iter().chain([PGSSLROOTCERT]).filter(|name| is_wanted(findings, reach, name));
+                BUNDLE_VARIABLES.into_iter().chain([PGSSLROOTCERT]).filter(|name| is_wanted(survey, reach, name));
             environment.values = wanted.map(|name| (name, BUNDLE.into())).collect();
-            environment.extend_java_options(findings, keeps_truststore);
+            environment.extend_java_options(survey, keeps_truststore);
         }
         environment
     }
 
-    fn extend_java_options(&mut self, findings: &Findings, keeps_truststore: bool) {
-        let Findings { image, options, java_options, .. } = findings;
+    fn extend_java_options(&mut self, survey: &Survey, keeps_truststore: bool) {
+        let Survey { image, options, java_options, .. } = survey;
         // Ours come first, so that the image's win.
         let extended = |name: &str, ours: &str| {
             let theirs = image.variable(name).map_or(Some(""), |value| value.to_str())?;
@@ -85,8 +85,8 @@ fn can_be_written(value: &str) -> bool {
     value.len() <= MAX_VALUE && !value.contains(['\'', '\n', '\r'])
 }
 
-fn is_wanted(findings: &Findings, reach: &Reach, name: &str) -> bool {
-    let Findings { image, options, clients, roots, .. } = findings;
+fn is_wanted(survey: &Survey, reach: &Reach, name: &str) -> bool {
+    let Survey { image, options, clients, roots, .. } = survey;
     let chosen_by = |variables: &'static [&str]| clients.chosen.iter().filter(|it| variables.contains(&it.variable));
     // Our bundle has the roots of each file that the image names, unless the container gets it only later.
     let is_merged = |chosen: &Chosen| image.metadata(&chosen.path).is_ok();

@@ -1,7 +1,11 @@
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{column, injected, items, pod_of, steering, with_features};
 use crate::contract::{BUNDLE, OWN_MOUNT};
+use crate::inject::Options;
+use crate::inject::mounting::Wishes;
+use crate::inject::view::Pod;
 
 fn app(pod: &Value) -> &Value {
     &pod["spec"]["containers"][0]
@@ -42,6 +46,15 @@ fn mounts_are_fixed_for_a_pod_that_asks_and_for_a_listed_runtime_class() {
         let reads_file = outcome.pod.to_string().contains("fileKeyRef");
         assert_eq!((found, reads_file, !outcome.warnings.is_empty()), (is_fixed, !is_fixed, warns), "{change}");
     }
+}
+
+#[test]
+fn a_star_fixes_every_pod_and_an_empty_list_none() {
+    let pod = Pod::deserialize(&pod_of(json!({}))).unwrap();
+    let is_fixed = |pattern: &str| {
+        Wishes::of(&pod, &Options { fixed_mounts: vec![pattern.into()], ..Options::default() }).is_fixed
+    };
+    assert_eq!(["*", "", "kata*"].map(is_fixed), [true, false, false]);
 }
 
 #[test]

@@ -12,13 +12,13 @@ use crate::contract::digest;
 use crate::contract::steering::{LINKS_MOUNT, LOCAL_ROOTS};
 use crate::helper::image::Image;
 use crate::helper::roots::DEBIAN_BUNDLE;
-use crate::helper::{Findings, hashed, java};
+use crate::helper::{Survey, hashed, java};
 
 /// The file beside the links from which our hook takes the roots.
 pub const HOOK_ROOTS: &str = "anchors.pem";
 
 /// Contents are made only when they are written, so that one store at most is in memory.
-pub enum Change {
+pub enum Edit {
     /// A file of the image's gets these roots.
     Extend(StoreFormat, Rc<CertificateSet>),
     NewBundle(Rc<CertificateSet>),
@@ -28,19 +28,19 @@ pub enum Change {
     Remove,
 }
 
-pub struct Changes {
+pub struct Edits {
     /// By canonical path.
-    pub by_path: BTreeMap<PathBuf, Change>,
+    pub by_path: BTreeMap<PathBuf, Edit>,
     /// The roots that must outlive an update tool.
     pub anchors: CertificateSet,
     /// The system's bundle, if it will hold all that ours must, also after an update tool has run.
     pub followed_bundle: Option<PathBuf>,
 }
 
-impl Changes {
+impl Edits {
     /// With `shares_all`, the system's bundle also gets the roots that the image gave to single clients.
-    pub fn new(findings: &Findings, reach: &Reach, shares_all: bool) -> Self {
-        let Findings { image, options, roots, .. } = findings;
+    pub fn new(survey: &Survey, reach: &Reach, shares_all: bool) -> Self {
+        let Survey { image, options, roots, .. } = survey;
         let with_built_in = |is_wanted: bool| {
             Rc::new(roots.policies.iter().chain(roots.built_in.iter().filter(|_| is_wanted)).cloned().collect())
         };
@@ -54,28 +54,28 @@ impl Changes {
         } else {
             &roots.policies
         };
-        let mut changes = Self { by_path: BTreeMap::new(), anchors: anchors.clone(), followed_bundle: None };
+        let mut edits = Self { by_path: BTreeMap::new(), anchors: anchors.clone(), followed_bundle: None };
 
         if options.drop_image_certificates {
-            reach.hashed_folders.iter().for_each(|folder| changes.drop_roots_in(image, folder, &for_system));
-            reach.sources.iter().for_each(|source| changes.drop_sources(image, source));
+            reach.hashed_folders.iter().for_each(|folder| edits.drop_roots_in(image, reach, folder, &for_system));
+            reach.sources.iter().for_each(|source| edits.drop_sources(image, source));
         }
         for (file, format) in &reach.files {
-            changes.put(file, Change::Extend(*format, for_clients.clone()));
+            edits.put(file, Edit::Extend(*format, for_clients.clone()));
         }
         for bundle in &reach.system_bundles {
-            changes.put(bundle, Change::Extend(StoreFormat::Pem, for_system.clone()));
+            edits.put(bundle, Edit::Extend(StoreFormat::Pem, for_system.clone()));
         }
         for folder in &reach.hashed_folders {
-            for_clients.iter().for_each(|root| changes.add_hash_name(image, folder, root));
+            for_clients.iter().for_each(|root| edits.add_hash_name(image, folder, root));
         }
-        changes.outlive_update_tools(image, reach);
+        edits.outlive_update_tools(image, reach);
 
         let main = roots.system_bundles.first().filter(|main| reach.system_bundles.contains(main));
         if let Some(path) = &reach.new_bundle {
-            changes.put(
+            edits.put(
                 path,
-                main.map_or_else(|| Change::NewBundle(Rc::new(roots.bundle.clone())), |it| Change::Link(it.clone())),
+                main.map_or_else(|| Edit::NewBundle(Rc::new(roots.bundle.clone())), |it| Edit::Link(it.clone())),
             );
         }
         let will_hold_all = |main: &&PathBuf| {
@@ -85,11 +85,11 @@ impl Changes {
             image.parse(main).map_or(true, |store| store.damage.is_none() && holds(&store.roots))
         };
         let followed = main.map_or(reach.new_bundle.as_ref(), |main| Some(main).filter(will_hold_all));
-        changes.followed_bundle = followed.filter(|_| !reach.may_lose_roots).cloned();
-        changes
+        edits.followed_bundle = followed.filter(|_| !reach.may_lose_roots).cloned();
+        edits
     }
 
-    fn put(&mut self, path: impl Into<PathBuf>, change: Change) {
+    fn put(&mut self, path: impl Into<PathBuf>, change: Edit) {
         self.by_path.insert(path.into(), change);
     }
 
@@ -99,12 +99,12 @@ impl Changes {
                 None if image.parse(&name).is_ok_and(|store| store.roots.contains(root)) => return,
                 // OpenSSL would stop counting at a broken link, so that name is free.
                 None if image.metadata(&name).is_err() => {}
-                Some(Change::Remove) => {}
+                Some(Edit::Remove) => {}
                 _ => continue,
             }
             let file = hashed::file_for(root);
-            self.put(folder.join(&file), Change::NewRoot(root.clone()));
-            return self.put(name, Change::Link(file.into()));
+            self.put(folder.join(&file), Edit::NewRoot(root.clone()));
+            return self.put(name, Edit::Link(file.into()));
         }
     }
 
@@ -116,23 +116,24 @@ impl Changes {
             let dot = if is_debians { "." } else { "" };
             // Alpine's skips a file that has several.
             let file = |root: &Certificate| folder.join(format!("{dot}rootgraft-{}.crt", digest(root.der())));
-            self.by_path.extend(self.anchors.iter().map(|root| (file(root), Change::NewRoot(root.clone()))));
+            self.by_path.extend(self.anchors.iter().map(|root| (file(root), Edit::NewRoot(root.clone()))));
         }
         if let Some(folder) = &reach.hooks {
             let script = format!("#!/bin/sh\ncat {LINKS_MOUNT}/{HOOK_ROOTS} >>{DEBIAN_BUNDLE}\n");
-            self.put(folder.join("00-rootgraft"), Change::NewScript(script));
+            self.put(folder.join("00-rootgraft"), Edit::NewScript(script));
         }
     }
 
     /// Go and GnuTLS trust any file in such a folder. A program may name a file of several roots, so that one stays.
-    fn drop_roots_in(&mut self, image: &Image, folder: &Path, roots: &Rc<CertificateSet>) {
+    fn drop_roots_in(&mut self, image: &Image, reach: &Reach, folder: &Path, roots: &Rc<CertificateSet>) {
         for path in hashed::entries(image, folder) {
             let is_bundle_name = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"ca-"));
             match hashed::count_roots(image, &path) {
-                _ if hashed::is_hash_name(&path) => self.put(path, Change::Remove),
+                _ if hashed::is_hash_name(&path) => self.put(path, Edit::Remove),
                 None | Some(0) => {}
-                Some(1) if !is_bundle_name => self.put(path, Change::Remove),
-                Some(_) => self.put(path, Change::NewBundle(roots.clone())),
+                _ if reach.has(&image.landing(&path)) => {}
+                Some(1) if !is_bundle_name => self.put(path, Edit::Remove),
+                Some(_) => self.put(path, Edit::NewBundle(roots.clone())),
             }
         }
     }
@@ -142,23 +143,23 @@ impl Changes {
         let anchors = source.join("anchors");
         for path in hashed::entries(image, source).chain(hashed::entries(image, &anchors)) {
             if image.is_file(&path) && !path.ends_with("README") {
-                self.put(path, Change::Remove);
+                self.put(path, Edit::Remove);
             }
         }
     }
 }
 
 /// The format of a store, or why it cannot take more roots.
-pub fn format_of(findings: &Findings, file: &Path) -> Result<StoreFormat, String> {
-    let content = findings.image.read(file).map_err(|cause| cause.to_string())?;
-    let Findings { truststore, roots, .. } = findings;
+pub fn format_of(survey: &Survey, file: &Path) -> Result<StoreFormat, String> {
+    let content = survey.image.read(file).map_err(|cause| cause.to_string())?;
+    let Survey { truststore, roots, .. } = survey;
     let is_javas = truststore.of_system.iter().chain(&truststore.of_jdks).any(|it| it == file);
     let is_systems = roots.system_bundles.iter().any(|it| it == file);
     match StoreFormat::of(&content) {
-        _ if is_javas && (content.is_empty() || findings.options.drop_image_certificates) => Ok(StoreFormat::Jks),
+        _ if is_javas && (content.is_empty() || survey.options.drop_image_certificates) => Ok(StoreFormat::Jks),
         Some(StoreFormat::Pem) if !is_javas => Ok(StoreFormat::Pem),
         Some(keystore @ (StoreFormat::Jks | StoreFormat::Pkcs12)) if !is_systems => {
-            let password = findings.java_options.password();
+            let password = survey.java_options.password();
             let opened = keystore.extend(content, &[], &[&password, jks::DEFAULT_PASSWORD, ""]);
             opened.map(|_| keystore).ok_or("it is damaged, or has a password of its own".into())
         }
@@ -167,8 +168,8 @@ pub fn format_of(findings: &Findings, file: &Path) -> Result<StoreFormat, String
 }
 
 /// The contents of a store with these roots.
-pub fn extended(findings: &Findings, file: &Path, format: StoreFormat, roots: &CertificateSet) -> io::Result<Vec<u8>> {
-    let Findings { image, options, java_options, .. } = findings;
+pub fn extended(survey: &Survey, file: &Path, format: StoreFormat, roots: &CertificateSet) -> io::Result<Vec<u8>> {
+    let Survey { image, options, java_options, .. } = survey;
     let (is_kept, password) = (!options.drop_image_certificates, java_options.password());
     let held = image.parse(file).ok().filter(|_| is_kept);
     let is_missing = |root: &&Certificate| {
