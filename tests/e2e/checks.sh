@@ -3,7 +3,7 @@
 
 RESULTS=$RUN/results
 # The node's processor is emulated, and may share its cores.
-PATIENCE=600
+PATIENCE=${PATIENCE:-600}
 
 record() {
   printf '%-6s %s\n' "$1" "$2" | tee -a "$RESULTS"
@@ -13,6 +13,15 @@ record() {
 # expect WHAT EXPECTED ACTUAL
 expect() {
   if [ "$2" = "$3" ]; then record ok "$1"; else record FAILED "$1" "expected: $2"$'\n'"got:      $3"; fi
+}
+
+# answer OUTPUT LABEL: what follows "LABEL: " in OUTPUT. Without such a line, all of it, which then says what went wrong.
+answer() {
+  local line
+  while IFS= read -r line; do
+    [[ $line != "$2: "* ]] || { echo "${line#"$2: "}" && return; }
+  done <<<"$1"
+  echo "no \"$2\" in: $1"
 }
 
 # eventually COMMAND...: repeat it until it succeeds.

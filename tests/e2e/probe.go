@@ -1,4 +1,15 @@
 // A static TLS client for images that have no shell, and the servers that every client calls.
+//
+// With no arguments it prints a verdict for each of $SERVERS. Otherwise it takes these steps in order, and prints
+// "STEP: RESULT" for each that has one:
+//
+//	trust         the verdicts, with the roots that Go finds; it looks only once
+//	roots=FILE    the verdicts with this file alone, as for a client with one built-in path
+//	env=NAME      the variable's value, or "unset"
+//	clear         unset every variable
+//	tree          the container's files
+//	restart=FILE  end here, unless FILE shows that this is the second run
+//	stay          print "staying" and keep running
 package main
 
 import (
@@ -7,45 +18,87 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io/fs"
 	"log"
 	"net/http"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
 
+var servers = strings.Fields(os.Getenv("SERVERS"))
+
 func main() {
-	serve := flag.String("serve", "", "serve the current folder at this address, with the certificate in -pem")
+	serve := flag.String("serve", "", "serve the current folder and /sidecar at this address, with the certificate in -pem")
 	pem := flag.String("pem", "", "a file with a certificate and its key")
-	roots := flag.String("roots", "", "trust this file alone, as a client with one built-in path does")
-	variable := flag.String("print", "", "first print this environment variable")
-	stay := flag.Bool("stay", false, "keep running afterwards")
 	flag.Parse()
 	if *serve != "" {
-		log.Fatal(http.ListenAndServeTLS(*serve, *pem, *pem, http.FileServer(http.Dir("."))))
+		http.Handle("/", http.FileServer(http.Dir(".")))
+		http.HandleFunc("/sidecar", sidecarWebhook)
+		log.Fatal(http.ListenAndServeTLS(*serve, *pem, *pem, nil))
 	}
-
-	var words []string
-	if *variable != "" {
-		words = append(words, os.Getenv(*variable))
+	if flag.NArg() == 0 {
+		fmt.Println(verdicts(nil))
 	}
-	config := &tls.Config{}
-	if *roots != "" {
-		text, err := os.ReadFile(*roots)
+	for _, step := range flag.Args() {
+		result, err := take(step)
 		if err != nil {
-			log.Fatal(err)
+			result = err.Error()
 		}
-		config.RootCAs = x509.NewCertPool()
-		config.RootCAs.AppendCertsFromPEM(text)
+		if result != "" {
+			fmt.Printf("%s: %s\n", step, result)
+		}
 	}
-	client := &http.Client{Transport: &http.Transport{TLSClientConfig: config}, Timeout: 2 * time.Minute}
-	for _, url := range strings.Fields(os.Getenv("SERVERS")) {
+}
+
+func take(step string) (string, error) {
+	switch name, argument, _ := strings.Cut(step, "="); name {
+	case "trust":
+		return verdicts(nil), nil
+	case "roots":
+		text, err := os.ReadFile(argument)
+		if err != nil {
+			return "", err
+		}
+		roots := x509.NewCertPool()
+		roots.AppendCertsFromPEM(text)
+		return verdicts(roots), nil
+	case "env":
+		if value, isSet := os.LookupEnv(argument); isSet {
+			return value, nil
+		}
+		return "unset", nil
+	case "clear":
+		os.Clearenv()
+	case "tree":
+		return tree()
+	case "restart":
+		if _, err := os.Stat(argument); err == nil {
+			return "second run", nil
+		}
+		if err := os.WriteFile(argument, nil, 0o644); err != nil {
+			return "", err
+		}
+		fmt.Printf("%s: first run\n", step)
+		os.Exit(0)
+	case "stay":
+		fmt.Println("staying")
+		time.Sleep(time.Hour)
+	default:
+		log.Fatalf("there is no step %q", name)
+	}
+	return "", nil
+}
+
+func verdicts(roots *x509.CertPool) string {
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}, Timeout: 2 * time.Minute}
+	var words []string
+	for _, url := range servers {
 		words = append(words, verdict(client, url))
 	}
-	fmt.Println(strings.Join(words, " "))
-	if *stay {
-		time.Sleep(time.Hour)
-	}
+	return strings.Join(words, " ")
 }
 
 func verdict(client *http.Client, url string) string {
@@ -57,4 +110,28 @@ func verdict(client *http.Client, url string) string {
 		return "refused"
 	}
 	return err.Error()
+}
+
+// A word for each entry: FOLDER/, LINK->TARGET or FILE.
+func tree() (string, error) {
+	// The runtime's, the kubelet's, the test's, and rootgraft's own.
+	skipped := []string{"/dev", "/proc", "/sys", "/var/run", "/state", "/.rootgraft"}
+	var words []string
+	err := filepath.WalkDir("/", func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case slices.Contains(skipped, path):
+			return fs.SkipDir
+		case err != nil || path == "/":
+			return err
+		case entry.IsDir():
+			path += "/"
+		case entry.Type() == fs.ModeSymlink:
+			var target string
+			target, err = os.Readlink(path)
+			path += "->" + target
+		}
+		words = append(words, path)
+		return err
+	})
+	return strings.Join(words, " "), err
 }

@@ -21,6 +21,18 @@ END
   eventually kubectl apply --dry-run=server -f examples/trust-policy.yaml
 }
 
+server_pods() { kubectl -n "$(installed_in)" get pods --selector app.kubernetes.io/name=rootgraft -o name; }
+are_gone() { ! server_pods | grep -Fx "$1"; }
+
+# roll_servers ARGUMENT...: run a kubectl command that replaces the servers, and wait until no old one can answer.
+roll_servers() {
+  local old
+  old=$(server_pods)
+  kubectl -n "$(installed_in)" "$@" >/dev/null
+  kubectl -n "$(installed_in)" rollout status deployment/rootgraft --timeout "${PATIENCE}s" >/dev/null
+  eventually are_gone "$old"
+}
+
 uninstall() {
   local namespace
   namespace=$(installed_in)

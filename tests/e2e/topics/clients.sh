@@ -14,8 +14,7 @@ start_pods() {
   start_pod "debian-$1" "$(container app debian /clients/all)"
   containers=$(container scratch scratch /probe)
   for family in "${!native[@]}"; do
-    containers+=", $(container "$family" "$family" /probe)"
-    containers+=", $(container "$family-file" "$family" "/probe, -roots, ${native[$family]}")"
+    containers+=", $(container "$family" "$family" "/probe, trust, roots=${native[$family]}")"
   done
   start_pod "layouts-$1" "$containers"
 }
@@ -24,13 +23,14 @@ check_pods() {
   local when=$1 company=$2 family client lines
   expect "$when the policy, a static binary on scratch: $company" "$company refused refused" "$(output "layouts-$when" scratch)"
   for family in "${!native[@]}"; do
-    expect "$when the policy, a static binary on $family: $company" "$company trusted refused" "$(output "layouts-$when" "$family")"
+    lines=$(output "layouts-$when" "$family")
+    expect "$when the policy, a static binary on $family: $company" "$company trusted refused" "$(answer "$lines" trust)"
     expect "$when the policy, ${native[$family]} on $family: $company" "$company trusted refused" \
-      "$(output "layouts-$when" "$family-file")"
+      "$(answer "$lines" "roots=${native[$family]}")"
   done
   lines=$(output "debian-$when")
   for client in curl git requests node java; do
-    expect "$when the policy, $client: $company" "$client: $company trusted refused" "$(grep "^$client: " <<<"$lines" || echo "$lines")"
+    expect "$when the policy, $client: $company" "$company trusted refused" "$(answer "$lines" $client)"
   done
 }
 

@@ -1,9 +1,6 @@
 # shellcheck shell=bash
 # A rolling restart while pods are admitted in a namespace that fails closed.
 
-server_pods() { kubectl -n rootgraft-system get pods --selector app.kubernetes.io/name=rootgraft -o name; }
-are_gone() { ! server_pods | grep -Fx "$1"; }
-
 # Prints a line for each admission: the first init container's image, or the error.
 load() {
   while [ -e "$RUN/loading" ]; do
@@ -15,15 +12,12 @@ install
 new_namespace "rootgraft.dev/required: 'true'"
 trust_company
 batch=$(for number in {1..20}; do echo ---; pod "load-$number" "$(container app scratch /probe)"; done)
-old=$(server_pods)
 
 touch "$RUN/loading"
 trap 'rm -f "$RUN/loading"' EXIT
 load >"$RUN/load-1" &
 load >"$RUN/load-2" &
-kubectl -n rootgraft-system rollout restart deployment/rootgraft >/dev/null
-kubectl -n rootgraft-system rollout status deployment/rootgraft --timeout "${PATIENCE}s" >/dev/null
-eventually are_gone "$old"
+roll_servers rollout restart deployment/rootgraft
 rm "$RUN/loading"
 wait
 

@@ -12,7 +12,7 @@ settles() {
   eventually prints 0 field $policy .status.stalePods
   local newest
   newest=$(k get pods --sort-by .metadata.creationTimestamp -o name | tail -n 1)
-  expect "$1" "$3" "$(first_output "$newest")"
+  expect "$1" "$3" "$(answer "$(last_output "${newest#pod/}" app)" trust)"
 }
 
 change_roots() {
@@ -30,7 +30,7 @@ kubectl create -f - >/dev/null <<<"{apiVersion: rootgraft.dev/v1, kind: ClusterT
   sourceNamespace: $NAMESPACE, targetNamespaces: [$NAMESPACE], sources: [{configMap: {name: company-ca}}], onChange: Rollout}}"
 eventually all_inject
 k create -f - >/dev/null <<<"{apiVersion: apps/v1, kind: Deployment, metadata: {name: app}, spec: {selector: {matchLabels: {app: app}},
-  template: {metadata: {labels: {app: app}}, spec: $(pod_spec "$(CALL="company successor" container app distroless '/probe, -stay')")}}}"
+  template: {metadata: {labels: {app: app}}, spec: $(pod_spec "$(CALL="company successor" container app distroless '/probe, trust, stay')")}}}"
 
 settles "the Deployment starts with the old root" 1 "trusted refused"
 change_roots company successor

@@ -9,12 +9,14 @@ k create configmap variables --from-literal SSL_CERT_FILE=/my/choice >/dev/null
 
 mount_mine='volumeMounts: [{name: mine, mountPath: /etc/ssl/certs/mine.crt, subPath: mine.crt}]'
 start_pod own-file "$(container app alpine /probe "$mount_mine")" 'volumes: [{name: mine, configMap: {name: mine}}]'
-start_pod own-variable "$(container app alpine '/probe, -print, SSL_CERT_FILE' 'envFrom: [{configMapRef: {name: variables}}]')"
+start_pod own-variable "$(container app alpine '/probe, env=SSL_CERT_FILE, trust' 'envFrom: [{configMapRef: {name: variables}}]')"
 start_pod small "$(container app debian 'grep, -c, BEGIN, /etc/ssl/certs/ca-certificates.crt' 'resources: {limits: {memory: 16Mi}}')"
-start_pod debugged "$(container app alpine '/probe, -stay')"
+start_pod debugged "$(container app alpine '/probe, stay')"
 
 expect "a file mounted at /etc/ssl/certs/mine.crt is seen beside the merged store" "trusted trusted trusted" "$(output own-file)"
-expect "a value from envFrom wins over ours" "/my/choice trusted trusted refused" "$(output own-variable)"
+lines=$(output own-variable)
+expect "a value from envFrom wins over ours" "/my/choice trusted trusted refused" \
+  "$(answer "$lines" env=SSL_CERT_FILE) $(answer "$lines" trust)"
 
 roots=$(grep -c BEGIN "$FIXTURES/images/debian/etc/ssl/certs/ca-certificates.crt")
 expect "the helper merges Debian's and Java's stores within 16Mi" "16Mi 16Mi $((roots + 1))" \
@@ -22,7 +24,6 @@ expect "the helper merges Debian's and Java's stores within 16Mi" "16Mi 16Mi $((
 
 first_output debugged >/dev/null
 for name in first second; do
-  k patch pod debugged --subresource ephemeralcontainers \
-    --patch "spec: {ephemeralContainers: [$(container $name alpine /probe)]}" >/dev/null
+  debug debugged "$(container $name alpine /probe)"
   expect "a $name ephemeral container trusts the CA" "trusted trusted refused" "$(first_output debugged $name)"
 done

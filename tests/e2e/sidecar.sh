@@ -1,0 +1,35 @@
+# shellcheck shell=bash
+# The webhook in sidecar.go, which moves its sidecar in front of our helpers after our last call.
+
+# The METADATA of a pod that gets the sidecar.
+WITH_SIDECAR="labels: {sidecar: 'true'}, annotations: {sidecar-image: '$(image distroless)'}"
+
+# Webhooks are called in the order of their configurations' names, so this one comes after rootgraft's.
+register_sidecar_webhook() {
+  kubectl apply -f - >/dev/null <<END
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata: {name: sidecar}
+webhooks:
+- name: sidecar.e2e.test
+  clientConfig: {url: 'https://192.168.77.1:${PORTS[company]}/sidecar', caBundle: $(base64 -w0 "$FIXTURES/company.crt")}
+  rules: [{apiGroups: [''], apiVersions: [v1], resources: [pods], operations: [CREATE]}]
+  objectSelector: {matchLabels: {sidecar: 'true'}}
+  reinvocationPolicy: IfNeeded
+  sideEffects: None
+  admissionReviewVersions: [v1]
+END
+  METADATA=$WITH_SIDECAR eventually prints sidecar dry_run -o 'jsonpath={.spec.initContainers[0].name}'
+}
+
+# check_sidecar WHERE POD
+check_sidecar() {
+  local verdicts
+  verdicts=$(answer "$(last_output "$2" sidecar)" trust)
+  expect "$1, a sidecar that was moved to the front starts at once" "sidecar 0" \
+    "$(field "pod/$2" '.spec.initContainers[0].name') $(field "pod/$2" '.status.initContainerStatuses[0].restartCount')"
+  # It races the helpers, so the CA may or may not be there yet.
+  expect "$1, it starts with its image's root, and refuses a stranger" "trusted refused" "${verdicts#* }"
+  expect "$1, it trusts the CA once the helpers are done" "trusted trusted refused" \
+    "$(k exec "$2" --container sidecar -- /probe 2>&1)"
+}
