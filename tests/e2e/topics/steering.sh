@@ -80,6 +80,7 @@ check_tamperer() {
   expect "it cannot replace a link" "Read-only file system" "$(answer "$lines" 'replace links')"
   expect "it cannot add one" "Read-only file system" "$(answer "$lines" 'add a link')"
   expect "it can chown and chmod its store" "1234 555 1234 555" "$(answer "$lines" store)"
+  helpers containerID | tr ' ' '\n' >"$RUN/first-helpers"
   # The pod shares its process namespace, so process 1 is its sandbox. This command may end with it.
   k exec tamperer --container app -- sh -c 'grep -qx pause /proc/1/comm && kill 1' &>/dev/null || true
 }
@@ -91,8 +92,9 @@ is_back_or_crashing() { [[ $(helpers restartCount) =~ [2-9] ]] || k logs tampere
 
 check_new_sandbox() {
   eventually is_back_or_crashing
-  expect "in a new sandbox, the installer and the helper run once more, and succeed" "1 1, 0 0" \
-    "$(helpers restartCount), $(helpers state.terminated.exitCode)"
+  # Not by their counts of restarts, which begin anew if the kubelet has removed the old containers.
+  expect "in a new sandbox, the installer and the helper run once more, and succeed" "2 new, 0 0" \
+    "$(helpers containerID | tr ' ' '\n' | grep -cvxFf "$RUN/first-helpers") new, $(helpers state.terminated.exitCode)"
   expect "the container starts again, and trusts the CA" "trusted trusted refused" \
     "$(answer "$(k logs tamperer --container app 2>&1)" curl)"
 }
