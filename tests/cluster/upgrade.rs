@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::objects::{LABEL_POLICIES, condition, core, items, policy_path, wanted};
+use crate::objects::{LABEL_POLICIES, condition, core, items, policy_path, roots_of, wanted};
 use crate::support::audit::Audit;
 use crate::support::own_tls::decode;
 use crate::support::{Ca, ControlPlane, INIT_IMAGE, Server, eventually};
@@ -145,10 +145,12 @@ fn admission_gives_what_the_release_gave(cluster: &ControlPlane, inputs: &str, r
         pod["metadata"]["name"] = expected["metadata"]["name"].clone();
         let admit = |pod: &Value| cluster.dry_run(text(&pod["metadata"]["namespace"]), pod).unwrap();
         let steered = admit(&pod);
-        for list in ["volumes", "initContainers"] {
-            assert_eq!(items(&steered["spec"][list]).len(), items(&expected["spec"][list]).len(), "{steered}");
+        assert_eq!(roots_of(&steered), roots_of(&expected));
+        let released = items(&expected["spec"]["volumes"]).iter().map(|volume| text(&volume["name"]));
+        for store in released.filter(|name| name.starts_with("rootgraft-store-")) {
+            assert!(!steered["spec"].to_string().contains(store), "{}", steered["spec"]);
         }
-        assert!(!steered.to_string().contains("/var/lib/ca-certificates"), "{steered}");
+        assert!(!steered["spec"].to_string().contains("/var/lib/ca-certificates"), "{steered}");
 
         pod["metadata"]["annotations"][MOUNTS] = "fixed".into();
         let mut admitted = admit(&pod);
