@@ -3,7 +3,7 @@
 //! Paths are the ones that the image's programs would use, even when the image is a folder somewhere else.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::fs::{self, File, Metadata};
@@ -20,6 +20,7 @@ const MAX_LINKS: usize = 40;
 /// These keep the helper's memory bounded, whatever the image holds.
 const MAX_NAMES: usize = 5000;
 const MAX_MATCHES: usize = 1000;
+const MAX_PLAIN_FOLDERS: usize = 100;
 const MAX_WARNINGS: usize = 200;
 
 pub struct Image {
@@ -27,11 +28,19 @@ pub struct Image {
     variables: BTreeMap<OsString, OsString>,
     warnings: RefCell<Vec<String>>,
     parsed: RefCell<ParsedStores>,
+    /// Paths that are known not to be links. Hundreds of hash names lead through the same few folders.
+    plain_folders: RefCell<HashSet<OsString>>,
 }
 
 impl Image {
     pub fn new(root: PathBuf, variables: BTreeMap<OsString, OsString>) -> Self {
-        Self { root, variables, warnings: RefCell::default(), parsed: RefCell::default() }
+        Self {
+            root,
+            variables,
+            warnings: RefCell::default(),
+            parsed: RefCell::default(),
+            plain_folders: RefCell::default(),
+        }
     }
 
     pub fn variable(&self, name: &str) -> Option<&OsStr> {
@@ -105,11 +114,15 @@ impl Image {
     }
 
     fn follow(&self, mut reached: PathBuf, rest: &Path, links: &mut usize) -> io::Result<PathBuf> {
-        for component in rest.components() {
+        let mut components = rest.components().peekable();
+        while let Some(component) = components.next() {
             match component {
                 Component::ParentDir => _ = reached.pop(),
                 Component::CurDir => {}
                 _ => reached.push(component),
+            }
+            if self.plain_folders.borrow().contains(reached.as_os_str()) {
+                continue;
             }
             match fs::read_link(self.locate(&reached)) {
                 Ok(_) if *links == MAX_LINKS => return Err(io::Error::other("too many levels of links")),
@@ -118,7 +131,12 @@ impl Image {
                     reached.pop();
                     reached = self.follow(reached, &target, links)?;
                 }
-                Err(not_a_link) if not_a_link.kind() == ErrorKind::InvalidInput => {}
+                Err(not_a_link) if not_a_link.kind() == ErrorKind::InvalidInput => {
+                    let mut known = self.plain_folders.borrow_mut();
+                    if components.peek().is_some() && known.len() < MAX_PLAIN_FOLDERS {
+                        known.insert(reached.clone().into());
+                    }
+                }
                 Err(error) => return Err(error),
             }
         }

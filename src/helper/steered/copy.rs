@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::{lchown, symlink};
+use std::os::unix::fs::{MetadataExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use super::edits::{self, Edit, Edits};
@@ -36,10 +36,14 @@ pub fn write(survey: &Survey, cover: &Cover, edits: &Edits, slot: &Path) -> io::
             add(&path, change)?;
         }
     }
+    let made = slot.symlink_metadata()?;
     // Last, and contents before their folder, because the original's permissions may stop us from writing.
     for (copy, Entry { kind, access, .. }) in copies.iter().rev() {
         if !matches!(kind, Kind::Link(_)) {
             set_mode(copy, access.mode)?;
+        }
+        if (made.uid(), made.gid()) == (access.user, access.group) {
+            continue;
         }
         // Where this fails, `Slots` has made sure that no one misses a right.
         let _ = lchown(copy, Some(access.user), Some(access.group)).or_else(|_| lchown(copy, None, Some(access.group)));
