@@ -100,6 +100,11 @@ pub const CONDA_SSL_VERIFY: &str = "CONDA_SSL_VERIFY";
 pub const JDK_JAVA_OPTIONS: &str = "JDK_JAVA_OPTIONS";
 pub const JAVA_TOOL_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 
+/// Whether a variable makes a client use our bundle in place of its own.
+pub fn replaces_roots(name: &str, value: &str) -> bool {
+    value == BUNDLE && !ADDITIVE_VARIABLES.contains(&name)
+}
+
 /// The termination message of a `merge` that succeeded, as JSON.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -7,8 +7,8 @@ use super::mounts::Layout;
 use super::view::Container;
 use crate::contract::steering::{ENV_FILE, Route};
 use crate::contract::{
-    ADDITIVE_VARIABLES, BUNDLE, CONDA_SSL_VERIFY, CURL_CA_BUNDLE, JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, PIP_CERT,
-    REQUESTS_CA_BUNDLE, SSL_CERT_DIR, SSL_CERT_FILE,
+    CONDA_SSL_VERIFY, CURL_CA_BUNDLE, JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, PIP_CERT, REQUESTS_CA_BUNDLE, SSL_CERT_DIR,
+    SSL_CERT_FILE, replaces_roots,
 };
 use crate::policy::settings::{Settings, Variables};
 
@@ -65,11 +65,9 @@ impl<'a> Supply<'a> {
     }
 
     pub fn route(&self) -> Route {
-        let replaces_roots =
-            |(name, value): (&String, &String)| value == BUNDLE && !ADDITIVE_VARIABLES.contains(&name.as_str());
         match self.file {
             Some(_) => Route::File,
-            None if self.variables.values.iter().any(replaces_roots) => Route::Spec,
+            None if self.variables.values.iter().any(|(name, value)| replaces_roots(name, value)) => Route::Spec,
             None => Route::None,
         }
     }

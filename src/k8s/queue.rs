@@ -105,6 +105,10 @@ impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
     }
 }
 
+pub fn rest_of(period: Duration, since: Instant) -> Option<Duration> {
+    period.checked_sub(since.elapsed()).filter(|rest| !rest.is_zero())
+}
+
 async fn with_rest<K>(key: K, work: impl Future<Output = Ending>) -> (K, Ending) {
     let ending = work.await;
     match ending {

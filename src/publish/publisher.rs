@@ -15,7 +15,7 @@ use super::named::NamedConfigMaps;
 use super::plan::{Place, Write};
 use crate::control::board::{Board, lane_of};
 use crate::fleet::census::PodRecord;
-use crate::k8s::queue::{Queue, Width};
+use crate::k8s::queue::{Queue, Width, rest_of};
 use crate::k8s::request::Failure;
 use crate::k8s::schedule::{Ending, Lane, When};
 use crate::metrics::TRUST;
@@ -157,7 +157,7 @@ impl Publisher {
         let Some((write, since)) = self.with_planned(&namespace, &name, |it| (it.write.clone(), it.since)) else {
             return Ending::Done;
         };
-        if let Some(rest) = write.delay.checked_sub(since.elapsed()).filter(|rest| !rest.is_zero()) {
+        if let Some(rest) = rest_of(write.delay, since) {
             return Ending::AgainAfter(rest);
         }
         let failure = config_maps.write(&namespace, &name, &write).await.err();

@@ -14,7 +14,7 @@ use crate::bundle::resolved::Resolution;
 use crate::control::board::{Board, lane_of};
 use crate::k8s::Remote;
 use crate::k8s::events::Occurrence;
-use crate::k8s::queue::{Queue, Width};
+use crate::k8s::queue::{Queue, Width, rest_of};
 use crate::k8s::request::Failure;
 use crate::k8s::schedule::{Ending, When};
 use crate::k8s::status::{CACHE_LAG, Subject};
@@ -161,10 +161,6 @@ impl Reporter<'_> {
         memory.just_written = Some((status.into(), Instant::now()));
         Ending::AgainAfter(CACHE_LAG)
     }
-}
-
-fn rest_of(period: Duration, since: Instant) -> Option<Duration> {
-    period.checked_sub(since.elapsed()).filter(|rest| !rest.is_zero())
 }
 
 fn findings(board: &Board, resolution: Arc<Resolution>) -> Findings {

@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
-use super::edits::{self, Edit, Edits};
+use super::edits::{Edit, Edits};
 use super::original::{Entry, Kind};
 use super::slots::Cover;
+use super::store_file::extended;
 use crate::helper::Survey;
 use crate::helper::volume::{new_file, put_file, put_folder, set_mode};
 
@@ -25,7 +26,7 @@ pub fn write(survey: &Survey, cover: &Cover, edits: &Edits, slot: &Path) -> io::
             (None, Kind::Link(target)) => symlink(target, &copy)?,
             (None, Kind::File) => drop(io::copy(&mut File::open(survey.image.locate(path))?, &mut new_file(&copy)?)?),
             (Some(Edit::Extend(format, roots)), _) => {
-                new_file(&copy)?.write_all(&edits::extended(survey, path, *format, roots)?)?;
+                new_file(&copy)?.write_all(&extended(survey, path, *format, roots)?)?;
             }
             (Some(_), _) => continue,
         }

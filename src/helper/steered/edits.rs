@@ -1,18 +1,17 @@
 //! How a container's copies differ from the originals.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::reach::Reach;
 use crate::certs::extend::StoreFormat;
-use crate::certs::{Certificate, CertificateSet, jks};
+use crate::certs::{Certificate, CertificateSet};
 use crate::contract::digest;
 use crate::contract::steering::{LINKS_MOUNT, LOCAL_ROOTS};
 use crate::helper::image::Image;
 use crate::helper::roots::DEBIAN_BUNDLE;
-use crate::helper::{Survey, hashed, java};
+use crate::helper::{Survey, hashed};
 
 /// The file beside the links from which our hook takes the roots.
 pub const HOOK_ROOTS: &str = "anchors.pem";
@@ -147,40 +146,4 @@ impl Edits {
             }
         }
     }
-}
-
-/// The format of a store, or why it cannot take more roots.
-pub fn format_of(survey: &Survey, file: &Path) -> Result<StoreFormat, String> {
-    let content = survey.image.read(file).map_err(|cause| cause.to_string())?;
-    let Survey { truststore, roots, .. } = survey;
-    let is_javas = truststore.of_system.iter().chain(&truststore.of_jdks).any(|it| it == file);
-    let is_systems = roots.system_bundles.iter().any(|it| it == file);
-    match StoreFormat::of(&content) {
-        _ if is_javas && (content.is_empty() || survey.options.drop_image_certificates) => Ok(StoreFormat::Jks),
-        Some(StoreFormat::Pem) if !is_javas => Ok(StoreFormat::Pem),
-        Some(keystore @ (StoreFormat::Jks | StoreFormat::Pkcs12)) if !is_systems => {
-            let password = survey.java_options.password();
-            let opened = keystore.extend(content, &[], &[&password, jks::DEFAULT_PASSWORD, ""]);
-            opened.map(|_| keystore).ok_or("it is damaged, or has a password of its own".into())
-        }
-        _ => Err("it is not PEM, JKS, or PKCS#12 without a password".into()),
-    }
-}
-
-/// The contents of a store with these roots.
-pub fn extended(survey: &Survey, file: &Path, format: StoreFormat, roots: &CertificateSet) -> io::Result<Vec<u8>> {
-    let Survey { image, options, java_options, .. } = survey;
-    let (is_kept, password) = (!options.drop_image_certificates, java_options.password());
-    let held = image.parse(file).ok().filter(|_| is_kept);
-    let is_missing = |root: &&Certificate| {
-        held.as_ref().is_none_or(|held| !held.roots.contains(root) && held.roots.distrusted().all(|it| it != *root))
-    };
-    let is_usable = |root: &&Certificate| format == StoreFormat::Pem || java::is_loadable(image, root);
-    let missing: Vec<_> = roots.iter().filter(is_missing).filter(is_usable).collect();
-    let content = if is_kept { image.read(file)? } else { Vec::new() };
-    if content.is_empty() && format != StoreFormat::Pem {
-        return Ok(jks::write(missing.into_iter(), &[], &password));
-    }
-    let passwords = [&password, jks::DEFAULT_PASSWORD, ""];
-    format.extend(content, &missing, &passwords).ok_or_else(|| io::Error::other("the store changed while it was read"))
 }

@@ -9,6 +9,7 @@ mod original;
 mod own;
 mod reach;
 mod slots;
+mod store_file;
 mod variables;
 
 use std::io;

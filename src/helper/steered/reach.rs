@@ -6,6 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use super::slots::{Obstacle, Slots};
+use super::store_file::format_of;
 use crate::certs::extend::StoreFormat;
 use crate::contract::steering::{CERTS, LOCAL_ROOTS, Route, Steering};
 use crate::helper::roots::{DEBIAN_BUNDLE, MARKED_BUNDLE};
@@ -222,7 +223,7 @@ impl Coverer<'_, '_> {
         if self.slots.is_hidden(file) || (places.is_empty() && !self.slots.covers(file)) {
             return None;
         }
-        let format = super::edits::format_of(self.survey, file);
+        let format = format_of(self.survey, file);
         let format = format.map_err(|cause| self.give_up(file, &Obstacle::Unfaithful(cause))).ok()?;
         self.try_places(file, &places).then_some(format)
     }

@@ -8,7 +8,7 @@ use super::reach::Reach;
 use crate::contract::steering::{Route, Steering};
 use crate::contract::{
     ADDITIVE_VARIABLES, BUNDLE, BUNDLE_VARIABLES, CONDA_SSL_VERIFY, CURL_CA_BUNDLE, JAVA_OPTIONS, JAVA_TOOL_OPTIONS,
-    JDK_JAVA_OPTIONS, PGSSLROOTCERT, PIP_CERT, REQUESTS_CA_BUNDLE, SSL_CERT_DIR, SSL_CERT_FILE,
+    JDK_JAVA_OPTIONS, PGSSLROOTCERT, PIP_CERT, REQUESTS_CA_BUNDLE, SSL_CERT_DIR, SSL_CERT_FILE, replaces_roots,
 };
 use crate::helper::Survey;
 use crate::helper::clients::Chosen;
@@ -67,7 +67,7 @@ impl ChosenVariables {
 
     /// Whether a client will use our bundle in place of its own.
     pub fn replaces_roots(&self) -> bool {
-        self.values.iter().any(|(name, value)| value == BUNDLE && !ADDITIVE_VARIABLES.contains(name))
+        self.values.iter().any(|(name, value)| replaces_roots(name, value))
     }
 
     /// Kubelet 1.34 takes the first `KEY=value`, and keeps any quotes. Later ones demand `KEY='value'`, which may span
