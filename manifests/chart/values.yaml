@@ -16,7 +16,9 @@ image:
 excludedNamespaces: [kube-system]
 # Names of containers to leave alone in every pod.
 skipContainers: []
-# What injected pods may use: auto, none, or env-files.
+# More pods and containers to leave alone, each as LABEL[=VALUE][:CONTAINER] with * as a wildcard.
+leaveAlone: []
+# What injected pods may use: auto, none, env-files, image-volumes, or those two with a comma.
 podFeatures: auto
 # RuntimeClasses that cannot follow steered mounts, with * as a wildcard. Their pods mount whole volumes.
 fixedMounts: ["kata*"]

@@ -10,11 +10,11 @@ use crate::http::routes::router;
 use crate::inject::Options;
 use crate::inject::detection::{Detector, FeatureFlag};
 use crate::inject::mounting::FIXED_RUNTIME_CLASSES;
-use crate::inject::skip::MESH_CONTAINERS;
 use crate::k8s::caches::Caches;
 use crate::k8s::{Remote, sync};
 use crate::metrics::Metrics;
 use crate::policy::Installation;
+use crate::policy::exemptions::{Exemptions, MESH_CONTAINERS, Rule};
 
 #[derive(clap::Args, Clone)]
 #[group(id = "policies")]
@@ -40,7 +40,10 @@ pub struct Args {
     /// Containers that are never injected, by name
     #[arg(long, env = "ROOTGRAFT_SKIP_CONTAINERS", value_name = "NAMES", value_delimiter = ',', default_value = MESH_CONTAINERS)]
     skip_containers: Vec<String>,
-    /// What injected pods may use: `auto`, `none`, or a list of `env-files`
+    /// More pods and containers that are never injected, each as LABEL[=VALUE][:CONTAINER] with * as a wildcard
+    #[arg(long, env = "ROOTGRAFT_LEAVE_ALONE", value_name = "RULES", value_delimiter = ',')]
+    leave_alone: Vec<Rule>,
+    /// What injected pods may use: `auto`, `none`, or a list of `env-files` and `image-volumes`
     #[arg(long, env = "ROOTGRAFT_POD_FEATURES", value_name = "FEATURES", default_value = "auto")]
     pod_features: FeatureFlag,
     /// RuntimeClasses whose pods mount whole volumes, with * as a wildcard
@@ -80,7 +83,7 @@ impl Policies {
         let installation = Installation {
             namespace: namespace.into(),
             excluded_namespaces: trimmed(&args.excluded_namespaces),
-            skip_containers: trimmed(&args.skip_containers),
+            exemptions: Exemptions { containers: trimmed(&args.skip_containers), added: args.leave_alone },
             reads_all_secrets: args.secret_access == SecretAccess::All,
             rollouts: args.rollouts,
         };
@@ -88,7 +91,7 @@ impl Policies {
             init_image: args.init_image,
             pull_policy: args.init_pull_policy,
             pull_secret: args.init_pull_secret,
-            skip_containers: installation.skip_containers.clone(),
+            exemptions: installation.exemptions.clone(),
             fixed_mounts: args.fixed_mounts,
         };
         let remote = Arc::new(Remote { client, installation: installation.into(), metrics });
@@ -103,7 +106,7 @@ impl Policies {
     pub async fn watch(&self) {
         tokio::select! {
             () = Box::pin(sync::run(self.caches.clone(), self.remote.clone())) => {}
-            () = Box::pin(self.detector.run(&self.remote)) => {}
+            () = Box::pin(self.detector.run(&self.remote, &self.injection.init_image)) => {}
         }
     }
 

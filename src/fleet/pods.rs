@@ -15,7 +15,7 @@ use crate::k8s::watch::{Feed, Seen, Sighting};
 pub async fn mirror(board: &Board, remote: &Remote) {
     let caches = &board.caches;
     let reduce = |seen: &Seen| {
-        let mut record = seen.parse::<StoredPod>()?.record(&board.installation.skip_containers);
+        let mut record = seen.parse::<StoredPod>()?.record(&board.installation.exemptions);
         let is_known = |name: &str| {
             caches.published.get(&seen.namespace, name).is_some()
                 || caches.publisher_of(&seen.namespace, name).is_some()

@@ -12,6 +12,7 @@ use crate::inject::injected::{self, Injected};
 use crate::inject::limits::MAX_CONTAINERS;
 use crate::inject::skip::{self, Skipped};
 use crate::inject::view::{Metadata, Pod, Spec};
+use crate::policy::exemptions::Exemptions;
 use crate::policy::names;
 use crate::policy::syntax::is_dns_subdomain;
 use crate::review::list::List;
@@ -40,6 +41,8 @@ struct PodObject {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct StoredMetadata {
+    name: Option<String>,
+    generate_name: Option<String>,
     labels: Option<Labels>,
     annotations: Option<Labels>,
     owner_references: List<Owner>,
@@ -58,7 +61,8 @@ struct Owner {
 impl From<PodObject> for StoredPod {
     fn from(PodObject { metadata, spec, status }: PodObject) -> Self {
         let (owner, leaving) = (owner(&metadata), metadata.deletion_timestamp.is_some());
-        let metadata = Some(Metadata { labels: metadata.labels, annotations: metadata.annotations });
+        let StoredMetadata { name, generate_name, labels, annotations, .. } = metadata;
+        let metadata = Some(Metadata { name, generate_name, labels, annotations });
         Self { pod: Pod { metadata, spec }, status, owner, leaving }
     }
 }
@@ -109,7 +113,7 @@ impl PodStatus {
 }
 
 impl StoredPod {
-    pub fn record(&self, skip_containers: &[String]) -> PodRecord {
+    pub fn record(&self, exemptions: &Exemptions) -> PodRecord {
         let (pod, status) = (&self.pod, &self.status);
         let injected = Injected::find(pod);
         // A pod's author can make any number of containers look like ours.
@@ -138,8 +142,8 @@ impl StoredPod {
             counts: has_few_labels
                 && !self.leaving
                 && !matches!(status.phase.as_str(), "Succeeded" | "Failed")
-                && skip::pod(pod, &injected).is_none()
-                && Skipped::in_pod(pod, skip_containers).others().next().is_some(),
+                && skip::pod(pod, &injected, exemptions).is_none()
+                && Skipped::in_pod(pod, exemptions).others().next().is_some(),
             ready: status.conditions.iter().any(|condition| condition.kind == "Ready" && condition.status == "True"),
             owner: self.owner.as_ref().map(|(kind, name)| (kept(kind), kept(name))),
         }

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 
 use super::features::PodFeatures;
 use super::injected::Injected;
+use super::resources::Floors;
 use super::skip::Skipped;
 use super::view::Pod;
 use super::{Grant, Options, ephemeral, inject, limits, skip};
@@ -21,6 +22,8 @@ pub struct Facts<'a> {
     pub demands: Demands<'a>,
     pub options: &'a Options,
     pub features: PodFeatures,
+    /// `None` if the namespace's LimitRanges are not known.
+    pub floors: Option<&'a Floors>,
 }
 
 #[derive(Clone, Copy)]
@@ -59,40 +62,35 @@ pub struct Service<'a> {
     pub variables: Vec<(String, Contents)>,
 }
 
-pub fn decide<'a>(pod: &Pod, injected: &Injected, facts: Facts<'a>) -> Decision<'a> {
-    let Facts { offers, demands, options, features } = facts;
-    let selection = Selection::new(offers, pod.labels());
+pub fn decide<'a>(pod: &Pod, injected: &Injected, mut facts: Facts<'a>) -> Decision<'a> {
+    let Facts { demands, options, .. } = facts;
+    let selection = Selection::new(std::mem::take(&mut facts.offers), pod.labels());
     let is_offline = matches!(demands, Demands::Offline { .. });
     // `rootgraft inject` brings its own earlier work up to date.
-    let ruling =
-        if let Some(reason) = skip::pod(pod, injected).filter(|reason| !(is_offline && *reason == skip::OFFLINE)) {
-            Ruling::LeftAlone(reason)
-        } else if let Some(excess) = limits::excess(pod, injected) {
-            let concerns_it = !selection.applied.is_empty() || !selection.left_out.is_empty();
-            if concerns_it && wants_trust(pod, options) {
-                Ruling::Unserved(excess)
-            } else {
-                Ruling::Served(Service::default())
-            }
-        } else if let Demands::Ephemeral { before } = demands {
-            Ruling::Served(Service {
-                patch: ephemeral::inject(pod, before, &selection.settings, options),
-                ..Service::default()
-            })
+    let ruling = if let Some(reason) =
+        skip::pod(pod, injected, &options.exemptions).filter(|reason| !(is_offline && *reason == skip::OFFLINE))
+    {
+        Ruling::LeftAlone(reason)
+    } else if let Some(excess) = limits::excess(pod, injected) {
+        let concerns_it = !selection.applied.is_empty() || !selection.left_out.is_empty();
+        if concerns_it && wants_trust(pod, options) {
+            Ruling::Unserved(excess)
         } else {
-            serve(pod, injected, &selection, demands, options, features).map_or_else(Ruling::Unserved, Ruling::Served)
-        };
+            Ruling::Served(Service::default())
+        }
+    } else if let Demands::Ephemeral { before } = demands {
+        Ruling::Served(Service {
+            patch: ephemeral::inject(pod, before, &selection.settings, options),
+            ..Service::default()
+        })
+    } else {
+        serve(pod, injected, &selection, &facts).map_or_else(Ruling::Unserved, Ruling::Served)
+    };
     Decision { selection, ruling }
 }
 
-fn serve<'a>(
-    pod: &Pod,
-    injected: &Injected,
-    selection: &Selection<'a>,
-    demands: Demands,
-    options: &Options,
-    features: PodFeatures,
-) -> Result<Service<'a>, String> {
+fn serve<'a>(pod: &Pod, injected: &Injected, selection: &Selection<'a>, facts: &Facts) -> Result<Service<'a>, String> {
+    let Facts { demands, options, features, floors, .. } = *facts;
     let named = |offer: &Offer<'a>| {
         let digest = offer.digest.unwrap_or_default();
         let name = match demands {
@@ -115,6 +113,7 @@ fn serve<'a>(
         variables_prefix: &variables_prefix,
         waits_for_variables: matches!(demands, Demands::Required { .. }),
         features,
+        floors,
         is_admission: !matches!(demands, Demands::Offline { .. }),
     };
     let injection = inject(pod, injected, &grant, options);
@@ -149,5 +148,5 @@ fn serve<'a>(
 
 /// Whether any of its containers is not left alone on purpose.
 fn wants_trust(pod: &Pod, options: &Options) -> bool {
-    Skipped::in_pod(pod, &options.skip_containers).others().next().is_some()
+    Skipped::in_pod(pod, &options.exemptions).others().next().is_some()
 }

@@ -11,11 +11,6 @@ use crate::api::trust::known_variables;
 use crate::contract::OWN_MOUNT;
 use crate::review::patch::{Patch, Position};
 
-/// The cluster autoscaler does not drain a pod with an emptyDir that is not listed here.
-const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
-/// Kubernetes' limit on all of an object's annotations.
-const MAX_ANNOTATIONS: usize = 256 << 10;
-
 pub struct Editor<'e, 'a> {
     pub pod: &'a Pod,
     pub injected: &'e Injected<'a>,
@@ -48,7 +43,7 @@ impl<'a> Editor<'_, 'a> {
         patch.edit_list("/spec/imagePullSecrets", secrets, |_| false, Position::End, &missing);
     }
 
-    fn injects(&self) -> bool {
+    pub fn injects(&self) -> bool {
         !self.plan.stores.is_empty()
     }
 
@@ -84,17 +79,21 @@ impl<'a> Editor<'_, 'a> {
     fn looks_like_ours(&self, variable: &Variable) -> bool {
         let Some(value) = &variable.value else { return false };
         (value.contains(OWN_MOUNT) && known_variables().any(|name| name == variable.name))
-            || self.injected.proxy_variables().any(|ours| ours == (variable.name.as_str(), value.as_str()))
+            || self.injected.has_set_proxy(&variable.name, value)
     }
 
     fn helpers(&self, patch: &mut Patch) {
         let list = &self.pod.spec.init_containers;
         let mut wanted = helpers::containers(self.pod, self.plan, self.grant, self.options);
-        // Another webhook may have pointed the installer at a mirror.
-        if let (Some(found), Some(installer)) = (self.injected.installer(), wanted.first_mut())
-            && self.pod.annotation(injected::INIT_IMAGE) == Some(installer.image)
-        {
-            installer.image = found.image();
+        let installer = wanted.first_mut().filter(|_| self.plan.installer.is_some());
+        if let (Some(found), Some(installer)) = (self.injected.installer(), installer) {
+            // Another webhook may have pointed it at a mirror.
+            if self.has_same_init_image() {
+                installer.image = found.image();
+            }
+            // AlwaysPullImages refuses any other policy, and does not set it again after our second call.
+            let forced = found.image_pull_policy.as_deref().filter(|policy| *policy == "Always");
+            installer.image_pull_policy = forced.or(installer.image_pull_policy);
         }
         // Those that can stay run in the right order, before any container that needs them. Others' edits to them survive.
         let leading = list
@@ -103,7 +102,7 @@ impl<'a> Editor<'_, 'a> {
             .filter(|container| is_helper(container));
         let mut kept: Vec<_> =
             leading.filter(|found| wanted.iter().any(|helper| self.is_same(found, helper))).collect();
-        if kept.first().is_none_or(|first| first.name != self.plan.installer) {
+        if self.plan.installer.is_some() && kept.first().map(|first| &first.name) != self.plan.installer.as_ref() {
             kept.clear();
         }
         let is_kept = |container: &Container| kept.iter().any(|kept| std::ptr::eq(*kept, container));
@@ -111,26 +110,32 @@ impl<'a> Editor<'_, 'a> {
         let remaining: Vec<_> = list.iter().filter(|container| !unwanted(container)).collect();
         let position = remaining.into_iter().rposition(is_kept).map_or(0, |last| last + 1);
         for (index, found) in list.iter().enumerate().filter(|(_, container)| is_kept(container)) {
-            // Its containers may have gained mounts since our last call.
-            let helper = wanted.extract_if(.., |helper| helper.name == found.name).next();
-            if let Some(helper) = helper.filter(|helper| !helper.command.iter().eq(found.command.iter())) {
+            // Its containers may have gained mounts or other resources since our last call.
+            let Some(helper) = wanted.extract_if(.., |helper| helper.name == found.name).next() else { continue };
+            if !helper.command.iter().eq(found.command.iter()) {
                 patch.add(&format!("/spec/initContainers/{index}/command"), &helper.command);
+            }
+            if found.resources.clone().unwrap_or_default() != helper.resources {
+                patch.add(&format!("/spec/initContainers/{index}/resources"), &helper.resources);
             }
         }
         patch.edit_list("/spec/initContainers", list, unwanted, Position::At(position), &wanted);
+    }
+
+    fn has_same_init_image(&self) -> bool {
+        self.pod.annotation(injected::INIT_IMAGE) == Some(&self.options.init_image)
     }
 
     fn is_same(&self, found: &Container, helper: &Helper) -> bool {
         let proxy = self.grant.settings.proxy.values.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         found.name == helper.name
             && found.image() == helper.image
-            && found.resources.clone().unwrap_or_default() == helper.resources.cloned().unwrap_or_default()
             && found
                 .volume_mounts
                 .iter()
                 .filter(|mount| self.injected.has_volume(&mount.name))
                 .all(|mount| self.plan.volumes().any(|name| name == mount.name))
-            && (found.name != self.plan.installer || proxy.eq(self.injected.proxy_variables()))
+            && (Some(&found.name) != self.plan.installer.as_ref() || proxy.eq(self.injected.proxy_variables()))
     }
 
     fn volumes(&self, patch: &mut Patch) {
@@ -138,13 +143,17 @@ impl<'a> Editor<'_, 'a> {
         let unwanted = |volume: &Volume| self.injected.has_volume(&volume.name) && !self.keeps(volume);
         let missing =
             self.plan.volumes().filter(|name| !list.iter().any(|volume| volume.name == *name && !unwanted(volume)));
-        let missing: Vec<_> = missing.map(|name| helpers::volume(name, self.plan, self.grant)).collect();
+        let missing: Vec<_> = missing.map(|name| helpers::volume(name, self.plan, self.grant, self.options)).collect();
         patch.edit_list("/spec/volumes", list, unwanted, Position::End, &missing);
     }
 
     fn keeps(&self, volume: &Volume) -> bool {
         if self.injects() && volume.name == self.plan.roots_volume {
             return volume.projected_config_maps().eq(self.grant.bundles.iter().map(|(name, _)| *name));
+        }
+        if self.injects() && volume.name == self.plan.bin_volume {
+            let is_image = self.plan.is_image_volume(&volume.name);
+            return volume.image.is_some() == is_image && (!is_image || self.has_same_init_image());
         }
         let mut mounts = self
             .pod
@@ -153,41 +162,5 @@ impl<'a> Editor<'_, 'a> {
             .flat_map(|container| container.volume_mounts.iter());
         self.plan.volumes().any(|name| name == volume.name)
             || mounts.any(|mount| mount.name == volume.name && !self.injected.has_mount(mount))
-    }
-
-    fn annotations(&self, patch: &mut Patch) {
-        let found = self.pod.metadata.as_ref().and_then(|metadata| metadata.annotations.as_ref());
-        let listed = self.pod.annotation(SAFE_TO_EVICT).into_iter().flat_map(|list| list.split(','));
-        let mut evictable: Vec<_> = listed
-            .filter(|name| !self.injected.has_volume(name) || self.plan.volumes().any(|ours| ours == *name))
-            .collect();
-        for name in self.plan.volumes().filter(|name| *name != self.plan.roots_volume) {
-            if !evictable.contains(&name) {
-                evictable.push(name);
-            }
-        }
-        let evictable = (!evictable.is_empty()).then(|| evictable.join(","));
-        let bundles: Vec<_> = self.grant.bundles.iter().map(|(name, digest)| [*name, "=", digest].concat()).collect();
-        let bundles = bundles.join(",");
-        let ours = |value| Some(value).filter(|_| self.injects());
-        let changes = [
-            (injected::BUNDLES, ours(bundles.as_str())),
-            (injected::SETTINGS, ours(self.grant.settings.digest.as_str())),
-            (injected::INIT_IMAGE, ours(self.options.init_image.as_str())),
-            (SAFE_TO_EVICT, evictable.as_deref()),
-        ];
-
-        let others = found.into_iter().flatten().filter(|(key, _)| changes.iter().all(|(ours, _)| ours != key));
-        let size: usize = others
-            .map(|(key, value)| key.len() + value.len())
-            .chain(changes.iter().filter_map(|(key, value)| Some(key.len() + (*value)?.len())))
-            .sum();
-        if size > MAX_ANNOTATIONS {
-            return;
-        }
-        if self.pod.metadata.is_none() && self.injects() {
-            patch.add("/metadata", &serde_json::Map::new());
-        }
-        patch.edit_map("/metadata/annotations", found, &changes);
     }
 }

@@ -18,7 +18,7 @@ use crate::review::patch::{Patch, Position};
 /// Only containers that are not in `before` are touched: the others can no longer change.
 pub fn inject(pod: &Pod, before: &Pod, settings: &Settings, options: &Options) -> Patch {
     let injected = Injected::find(pod);
-    let skipped = Skipped::in_pod(pod, &options.skip_containers);
+    let skipped = Skipped::in_pod(pod, &options.exemptions);
     let mut patch = Patch::default();
     for (index, container) in pod.spec.ephemeral_containers.iter().enumerate() {
         let is_new = before.spec.ephemeral_containers.iter().all(|old| old.name != container.name);

@@ -7,14 +7,17 @@ use serde::Serialize;
 use super::injected::INSTALLER_PROGRAM;
 use super::mounting::{Mounting, NewMount};
 use super::plan::{Plan, Store};
+use super::resources::Resources;
 use super::variable::RECORDED;
-use super::view::{Container, Pod, Resources, SeLinux};
+use super::view::{Container, Pod, SeLinux};
 use super::{Grant, Options};
 use crate::contract;
 use crate::policy::names::BUNDLE_KEY;
 
 /// A mount here keeps the ServiceAccount's token out of a helper.
 const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+/// More than Linux has. Each is copied to every helper.
+const MAX_CAPABILITIES: usize = 64;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,15 +25,15 @@ pub struct Helper<'a> {
     pub name: &'a str,
     pub image: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    image_pull_policy: Option<&'a str>,
+    pub image_pull_policy: Option<&'a str>,
     pub command: Vec<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     working_dir: Option<&'a str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     env: Vec<serde_json::Value>,
     volume_mounts: Vec<NewMount<'a>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub resources: Option<&'a Resources>,
+    #[serde(skip_serializing_if = "Resources::is_empty")]
+    pub resources: Resources,
     security_context: SecurityContext<'a>,
 }
 
@@ -40,7 +43,7 @@ pub struct Helper<'a> {
 struct SecurityContext<'a> {
     allow_privilege_escalation: bool,
     read_only_root_filesystem: bool,
-    capabilities: Capabilities,
+    capabilities: Capabilities<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     run_as_user: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -54,8 +57,8 @@ struct SecurityContext<'a> {
 }
 
 #[derive(Serialize)]
-struct Capabilities {
-    drop: [&'static str; 1],
+struct Capabilities<'a> {
+    drop: Vec<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -78,6 +81,12 @@ enum VolumeSource<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         medium: Option<&'static str>,
     },
+    #[serde(rename_all = "camelCase")]
+    Image {
+        reference: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pull_policy: Option<&'a str>,
+    },
     Projected {
         sources: Vec<NewProjection<'a>>,
     },
@@ -95,27 +104,21 @@ struct NewItem<'a> {
     path: &'a str,
 }
 
-/// The installer, then one helper for each store.
+/// The installer if there is one, then one helper for each store.
 pub fn containers<'a>(pod: &Pod, plan: &'a Plan, grant: &'a Grant, options: &'a Options) -> Vec<Helper<'a>> {
-    let Some(model) = plan.installer_model() else { return Vec::new() };
-    let installer = Helper {
+    let record = |(name, value)| serde_json::json!({"name": format!("{RECORDED}{name}"), "value": value});
+    let installer = plan.installer.as_ref().zip(plan.installer_model()).map(|(name, model)| Helper {
         image: &options.init_image,
         image_pull_policy: options.pull_policy.as_deref(),
         command: vec![INSTALLER_PROGRAM.into(), contract::INSTALL.into()],
-        env: grant
-            .settings
-            .proxy
-            .values
-            .iter()
-            .map(|(name, value)| serde_json::json!({"name": format!("{RECORDED}{name}"), "value": value}))
-            .collect(),
+        env: grant.settings.proxy.values.iter().map(record).collect(),
         volume_mounts: vec![
             mount(&plan.bin_volume, contract::HELPER_DIR, false),
             mount(&plan.bin_volume, TOKEN_PATH, true),
         ],
-        ..modelled_on(pod, model, &plan.installer)
-    };
-    [installer].into_iter().chain(plan.stores.iter().map(|store| merger(pod, plan, grant, store))).collect()
+        ..modelled_on(pod, grant, model, name)
+    });
+    installer.into_iter().chain(plan.stores.iter().map(|store| merger(pod, plan, grant, store))).collect()
 }
 
 fn merger<'a>(pod: &Pod, plan: &'a Plan, grant: &'a Grant, store: &'a Store) -> Helper<'a> {
@@ -142,7 +145,7 @@ fn merger<'a>(pod: &Pod, plan: &'a Plan, grant: &'a Grant, store: &'a Store) -> 
             mount(&store.name, contract::STORE_DIR, false),
             mount(&plan.roots_volume, TOKEN_PATH, true),
         ],
-        ..modelled_on(pod, store.model, &store.name)
+        ..modelled_on(pod, grant, store.model, &store.name)
     }
 }
 
@@ -165,11 +168,13 @@ fn merge_command<'a>(plan: &Plan, grant: &'a Grant, store: &Store) -> Vec<Cow<'a
     command
 }
 
-/// Init containers count by their maximum, so copied resources leave quota, LimitRange and the QoS class as they were.
-fn modelled_on<'a>(pod: &Pod, model: &'a Container, name: &'a str) -> Helper<'a> {
+fn modelled_on<'a>(pod: &Pod, grant: &Grant, model: &'a Container, name: &'a str) -> Helper<'a> {
     let own = model.security_context.as_ref();
     let has_seccomp =
         own.into_iter().chain(&pod.spec.security_context).any(|context| context.seccomp_profile.is_some());
+    // OpenShift wants each capability that an SCC requires to be dropped by name, whatever `ALL` covers.
+    let dropped = own.iter().filter_map(|own| own.capabilities.as_ref()).flat_map(|own| own.drop.iter());
+    let dropped = dropped.map(String::as_str).filter(|name| *name != "ALL" && name.len() <= 64).take(MAX_CAPABILITIES);
     Helper {
         name,
         image: model.image(),
@@ -178,11 +183,11 @@ fn modelled_on<'a>(pod: &Pod, model: &'a Container, name: &'a str) -> Helper<'a>
         working_dir: None,
         env: Vec::new(),
         volume_mounts: Vec::new(),
-        resources: model.resources.as_ref().filter(|resources| **resources != Resources::default()),
+        resources: model.resources.as_ref().map(|own| own.for_helper(grant.floors)).unwrap_or_default(),
         security_context: SecurityContext {
             allow_privilege_escalation: false,
             read_only_root_filesystem: true,
-            capabilities: Capabilities { drop: ["ALL"] },
+            capabilities: Capabilities { drop: ["ALL"].into_iter().chain(dropped).collect() },
             run_as_user: own.and_then(|own| own.run_as_user),
             run_as_group: own.and_then(|own| own.run_as_group),
             run_as_non_root: own.and_then(|own| own.run_as_non_root),
@@ -199,11 +204,13 @@ pub fn mount<'a>(name: &'a str, mount_path: &'static str, read_only: bool) -> Ne
     NewMount { name, mount_path, sub_path: None, read_only }
 }
 
-pub fn volume<'a>(name: &'a str, plan: &Plan, grant: &Grant<'a>) -> NewVolume<'a> {
+pub fn volume<'a>(name: &'a str, plan: &Plan, grant: &Grant<'a>, options: &'a Options) -> NewVolume<'a> {
     let source = if name == plan.roots_volume {
         let projection =
             |&(name, _)| NewProjection::ConfigMap { name, items: [NewItem { key: BUNDLE_KEY, path: name }] };
         VolumeSource::Projected { sources: grant.bundles.iter().map(projection).collect() }
+    } else if plan.is_image_volume(name) {
+        VolumeSource::Image { reference: &options.init_image, pull_policy: options.pull_policy.as_deref() }
     } else {
         // The helper runs from memory because a node's disk may be mounted noexec.
         VolumeSource::EmptyDir { medium: (name == plan.bin_volume).then_some("Memory") }

@@ -15,6 +15,8 @@ pub const BUNDLES: &str = "rootgraft.dev/bundles";
 pub const SETTINGS: &str = "rootgraft.dev/settings";
 /// The image as it was configured. A later webhook may point the container at a mirror.
 pub const INIT_IMAGE: &str = "rootgraft.dev/init-image";
+/// In a pod with no installer to record them: a `proxy_mark` for each proxy variable that we set, joined by commas.
+pub const PROXY: &str = "rootgraft.dev/proxy";
 
 pub const INSTALLER_PROGRAM: &str = "/rootgraft-init";
 pub const INSTALLER: &str = "rootgraft-install";
@@ -41,6 +43,10 @@ pub fn variables_config_map(source: &VariableSource) -> Option<&str> {
 /// The entries of `envFrom` that are not ours.
 pub fn own_sources(container: &Container) -> impl Iterator<Item = &VariableSource> {
     container.env_from.iter().filter(|source| variables_config_map(source).is_none())
+}
+
+pub fn proxy_mark(name: &str, value: &str) -> String {
+    contract::digest([name, "=", value].concat().as_bytes())
 }
 
 fn is_store_path(path: &str) -> bool {
@@ -80,7 +86,9 @@ impl<'a> Injected<'a> {
                 volume.name.starts_with(STORE) && mounts(volume, false).all(|mount| is_store_path(&mount.mount_path));
             let is_bin = volume.name.starts_with(BIN_VOLUME) && is_unmounted(volume);
             let has_digest = volume.name.len() >= STORE.len() + STORE_DIGITS;
-            is_roots(volume) || (volume.empty_dir.is_some() && (is_bin || (is_store && has_digest)))
+            is_roots(volume)
+                || (volume.empty_dir.is_some() && (is_bin || (is_store && has_digest)))
+                || (volume.image.is_some() && is_bin)
         };
         let ours =
             candidates().filter(|volume| mounts(volume, true).next().is_some() || (is_orphaned && is_orphan(volume)));
@@ -118,7 +126,13 @@ impl<'a> Injected<'a> {
             .find(|container| is_helper(container) && container.name.starts_with(INSTALLER))
     }
 
-    /// The names and values of the proxy variables that we set.
+    pub fn has_set_proxy(&self, name: &str, value: &str) -> bool {
+        let marks = self.pod.annotation(PROXY);
+        self.proxy_variables().any(|ours| ours == (name, value))
+            || marks.is_some_and(|marks| marks.contains(&proxy_mark(name, value)))
+    }
+
+    /// The names and values of the proxy variables that the installer records.
     pub fn proxy_variables(&self) -> impl Iterator<Item = (&'a str, &'a str)> {
         let variables = self.installer().into_iter().flat_map(|installer| installer.env.iter());
         variables.filter_map(|variable| variable.name.strip_prefix(RECORDED).zip(variable.value.as_deref()))

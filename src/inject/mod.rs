@@ -4,6 +4,7 @@
 //! wants, removes the rest and adds what is missing. So a first call, a repeated call, a restored backup and a debug
 //! copy all take one path.
 
+mod annotations;
 pub mod decision;
 pub mod detection;
 mod edit;
@@ -21,6 +22,8 @@ pub mod limits;
 pub mod mounting;
 pub mod mounts;
 mod plan;
+mod quantity;
+pub mod resources;
 pub mod skip;
 mod supply;
 #[cfg(test)]
@@ -31,7 +34,9 @@ pub mod view;
 use self::features::PodFeatures;
 use self::injected::Injected;
 use self::plan::Plan;
+use self::resources::Floors;
 use self::view::Pod;
+use crate::policy::exemptions::Exemptions;
 use crate::policy::settings::{Settings, Variables};
 use crate::review::patch::Patch;
 
@@ -41,7 +46,7 @@ pub struct Options {
     pub init_image: String,
     pub pull_policy: Option<String>,
     pub pull_secret: Option<String>,
-    pub skip_containers: Vec<String>,
+    pub exemptions: Exemptions,
     /// Patterns for the RuntimeClasses whose pods get fixed mounts.
     pub fixed_mounts: Vec<String>,
 }
@@ -56,6 +61,8 @@ pub struct Grant<'a> {
     /// Whether a container is kept from starting until that ConfigMap is there.
     pub waits_for_variables: bool,
     pub features: PodFeatures,
+    /// `None` if the namespace's LimitRanges are not known.
+    pub floors: Option<&'a Floors>,
     /// Whether other webhooks may have had the pod between two of our calls.
     pub is_admission: bool,
 }

@@ -12,7 +12,8 @@ use crate::contract::digest;
 use crate::policy::names::STORE;
 
 pub struct Plan<'a> {
-    pub installer: String,
+    /// `None` if the helper comes from an image volume.
+    pub installer: Option<String>,
     pub bin_volume: String,
     pub roots_volume: String,
     pub stores: Vec<Store<'a>>,
@@ -43,8 +44,11 @@ pub struct Recipient<'a> {
 impl<'a> Plan<'a> {
     pub fn new(pod: &'a Pod, injected: &Injected, grant: &Grant<'a>, options: &'a Options) -> Self {
         let free = |name: &str| free_name(pod, injected, name);
+        let wishes = Wishes::of(pod, options);
+        // containerd before 2.3 cannot map an image volume into a user namespace, and a sandbox may not see one.
+        let uses_image_volume = grant.features.image_volumes && pod.spec.host_users != Some(false) && !wishes.is_fixed;
         let mut plan = Self {
-            installer: free(injected::INSTALLER),
+            installer: (!uses_image_volume).then(|| free(injected::INSTALLER)),
             bin_volume: free(injected::BIN_VOLUME),
             roots_volume: free(injected::ROOTS_VOLUME),
             stores: Vec::new(),
@@ -53,8 +57,7 @@ impl<'a> Plan<'a> {
             warnings: Vec::new(),
             unreachable: Vec::new(),
         };
-        let wishes = Wishes::of(pod, options);
-        for container in Skipped::in_pod(pod, &options.skip_containers).others().filter(|_| !grant.bundles.is_empty()) {
+        for container in Skipped::in_pod(pod, &options.exemptions).others().filter(|_| !grant.bundles.is_empty()) {
             plan.serve(pod, injected, grant, &wishes, container);
         }
         if !plan.stores.is_empty() {
@@ -109,6 +112,15 @@ impl<'a> Plan<'a> {
         models.reduce(|best, next| if memory_limit(next) > memory_limit(best) { next } else { best })
     }
 
+    /// Those of `volumes` that have contents of their own on the node.
+    pub fn local_volumes(&self) -> impl Iterator<Item = &str> {
+        self.volumes().filter(|name| *name != self.roots_volume)
+    }
+
+    pub fn is_image_volume(&self, name: &str) -> bool {
+        self.installer.is_none() && name == self.bin_volume
+    }
+
     pub fn target(&self, container: &Container) -> Option<&Recipient<'a>> {
         self.targets.iter().find(|target| std::ptr::eq(target.container, container))
     }
@@ -132,21 +144,8 @@ fn free_name(pod: &Pod, injected: &Injected, wanted: &str) -> String {
     name
 }
 
-/// In bytes, near enough to compare. No limit is the highest.
+/// No limit is the highest.
 fn memory_limit(container: &Container) -> f64 {
-    const UNITS: [(&str, f64); 9] = [
-        ("Ki", 1024.0),
-        ("Mi", 1_048_576.0),
-        ("Gi", 1.073_741_824e9),
-        ("Ti", 1.1e12),
-        ("m", 1e-3),
-        ("k", 1e3),
-        ("M", 1e6),
-        ("G", 1e9),
-        ("", 1.0),
-    ];
-    let limit = container.resources.as_ref().and_then(|resources| resources.limits.as_ref()?.memory.as_ref());
-    let from_text =
-        |text: &str| UNITS.iter().find_map(|(unit, size)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * size));
-    limit.and_then(|limit| limit.as_f64().or_else(|| from_text(limit.as_str()?))).unwrap_or(f64::INFINITY)
+    let limit = container.resources.as_ref().and_then(|resources| resources.limits.memory.as_ref()?.thousandths());
+    limit.unwrap_or(f64::INFINITY)
 }

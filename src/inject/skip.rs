@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::injected::{Injected, is_helper};
 use super::view::{Container, NodeTerm, Pod};
+use crate::policy::exemptions::Exemptions;
 use crate::policy::names;
 
 const INJECT: &str = "rootgraft.dev/inject";
@@ -11,14 +12,10 @@ const SKIP_CONTAINERS: &str = "rootgraft.dev/skip-containers";
 const MIRROR: &str = "kubernetes.io/config.mirror";
 const OS_LABELS: [&str; 2] = ["kubernetes.io/os", "beta.kubernetes.io/os"];
 
-/// Service meshes' own containers. They run before a mesh's network is up, and bring their own roots.
-pub const MESH_CONTAINERS: &str = "istio-proxy,istio-init,istio-validation,linkerd-proxy,linkerd-init,\
-    linkerd-network-validator,kuma-sidecar,kuma-init,consul-dataplane,consul-connect-inject-init";
-
 pub const OFFLINE: &str = "it was prepared by `rootgraft inject`";
 
 /// Why the pod is left alone, if it is.
-pub fn pod(pod: &Pod, injected: &Injected) -> Option<&'static str> {
+pub fn pod(pod: &Pod, injected: &Injected, exemptions: &Exemptions) -> Option<&'static str> {
     let priority = pod.spec.priority_class_name.as_deref();
     if says_false(pod.labels().get(INJECT).map(String::as_str)) {
         Some("it opted out with the label rootgraft.dev/inject: \"false\"")
@@ -33,7 +30,7 @@ pub fn pod(pod: &Pod, injected: &Injected) -> Option<&'static str> {
     } else if injected.bundles().any(|name| name.starts_with(names::OFFLINE)) {
         Some(OFFLINE)
     } else {
-        None
+        exemptions.of_pod(pod.identity())
     }
 }
 
@@ -45,26 +42,24 @@ pub fn says_false(value: Option<&str>) -> bool {
 pub struct Skipped<'a> {
     pod: &'a Pod,
     annotated: HashSet<&'a str>,
-    always: &'a [String],
+    exemptions: &'a Exemptions,
 }
 
 impl<'a> Skipped<'a> {
-    pub fn in_pod(pod: &'a Pod, always: &'a [String]) -> Self {
+    pub fn in_pod(pod: &'a Pod, exemptions: &'a Exemptions) -> Self {
         let listed = pod.annotation(SKIP_CONTAINERS).into_iter();
         let annotated = listed.flat_map(|list| list.split(|c: char| c == ',' || c.is_whitespace())).collect();
-        Self { pod, annotated, always }
+        Self { pod, annotated, exemptions }
     }
 
     /// Why one of the user's containers is left alone, if it is.
     pub fn reason(&self, container: &Container) -> Option<&'static str> {
         if self.annotated.contains(container.name.as_str()) {
             Some("the annotation rootgraft.dev/skip-containers names it")
-        } else if self.always.contains(&container.name) {
-            Some("the server's --skip-containers names it")
         } else if container.image().trim().is_empty() {
             Some("it has no image yet")
         } else {
-            None
+            self.exemptions.of_container(self.pod.identity(), &container.name)
         }
     }
 

@@ -1,10 +1,11 @@
 //! The fields of a pod that injection reads. A view is never written back, so fields that it lacks stay untouched.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
+use super::resources::Resources;
 use super::variable::Variable;
 use crate::api::selector::Labels;
+use crate::policy::exemptions::PodIdentity;
 use crate::review::list::List;
 
 /// An object whose fields do not matter.
@@ -18,7 +19,10 @@ pub struct Pod {
 }
 
 #[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Metadata {
+    pub name: Option<String>,
+    pub generate_name: Option<String>,
     pub labels: Option<Labels>,
     pub annotations: Option<Labels>,
 }
@@ -34,6 +38,7 @@ pub struct Spec {
     pub security_context: Option<Security>,
     pub priority_class_name: Option<String>,
     pub runtime_class_name: Option<String>,
+    pub host_users: Option<bool>,
     pub os: Option<Named>,
     pub node_selector: Option<Labels>,
     pub affinity: Option<Affinity>,
@@ -90,6 +95,7 @@ pub struct Volume {
     pub name: String,
     pub empty_dir: Option<Present>,
     pub projected: Option<Projected>,
+    pub image: Option<Present>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -104,26 +110,6 @@ pub struct ProjectedSource {
     pub config_map: Option<Named>,
 }
 
-/// Only what quota, LimitRange and the QoS class look at. Devices and claims are not copied to helpers.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-pub struct Resources {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub limits: Option<Amounts>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub requests: Option<Amounts>,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub struct Amounts {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cpu: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub memory: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ephemeral_storage: Option<Value>,
-}
-
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Security {
@@ -131,9 +117,16 @@ pub struct Security {
     pub run_as_group: Option<i64>,
     pub run_as_non_root: Option<bool>,
     pub read_only_root_filesystem: Option<bool>,
+    pub capabilities: Option<Capabilities>,
     pub seccomp_profile: Option<Present>,
     pub se_linux_options: Option<SeLinux>,
     pub windows_options: Option<WindowsOptions>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Capabilities {
+    pub drop: List<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -184,6 +177,11 @@ static NO_LABELS: Labels = Labels::new();
 impl Pod {
     pub fn labels(&self) -> &Labels {
         self.metadata.as_ref().and_then(|metadata| metadata.labels.as_ref()).unwrap_or(&NO_LABELS)
+    }
+
+    pub fn identity(&self) -> PodIdentity<'_> {
+        let named = self.metadata.as_ref().filter(|metadata| metadata.generate_name.is_none());
+        PodIdentity { name: named.and_then(|metadata| metadata.name.as_deref()), labels: self.labels() }
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {

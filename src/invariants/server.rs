@@ -59,7 +59,8 @@ fn as_pod(object: &Value) {
         settings: &settings,
         variables_prefix: names::VARIABLES,
         waits_for_variables: false,
-        features: inject::features::PodFeatures { env_files: true },
+        features: inject::features::PodFeatures { env_files: true, image_volumes: false },
+        floors: Some(&inject::resources::Floors::default()),
         is_admission: true,
     };
     let patch = inject::inject(&view, &Injected::find(&view), &grant, &options).patch.into_json();

@@ -9,6 +9,7 @@ use super::deleted::Deleted;
 use super::table::Table;
 use crate::api::selector::Labels;
 use crate::api::status::TrustStatus;
+use crate::inject::resources::Floors;
 use crate::labels::LabelPolicy;
 use crate::policy::compiled::Policy;
 use crate::policy::id::PolicyId;
@@ -46,6 +47,7 @@ pub struct Caches {
     pub label_policies: Table<String, Arc<LabelPolicy>>,
     /// The fingerprint of each published ConfigMap. Keeping their contents would let tenants fill our memory.
     pub published: Table<String, String>,
+    pub limit_ranges: Table<String, Floors>,
     pub deleted: Mutex<Deleted>,
     /// The addresses by which pods reach the API server.
     pub api_hosts: OnceLock<Vec<String>>,
@@ -94,6 +96,12 @@ impl Caches {
         let index = Arc::new(PolicyIndex::new(self.policies.rows("").into_values().collect()));
         *self.index.write() = (version, index.clone());
         index
+    }
+
+    /// What the namespace's LimitRanges demand together. `None` until they have been listed.
+    pub fn floors_in(&self, namespace: &str) -> Option<Floors> {
+        let ranges = self.limit_ranges.is_listed().then(|| self.limit_ranges.rows(namespace))?;
+        Some(ranges.into_values().fold(Floors::default(), Floors::and))
     }
 
     /// By name.

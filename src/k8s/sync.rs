@@ -22,6 +22,7 @@ use super::request::{Failure, bounded};
 use super::watch::{Feed, Seen, Sighting};
 use super::{Remote, policy_api};
 use crate::api::status::TrustStatus;
+use crate::inject::resources::LimitRange;
 use crate::labels::LabelPolicy;
 use crate::policy::compiled::Policy;
 use crate::policy::names;
@@ -37,6 +38,7 @@ enum CachedKind {
     ClusterTrustPolicy,
     TrustPolicy,
     LabelPolicy,
+    LimitRange,
 }
 
 /// Returns only if a watch has ended, which is a fault.
@@ -55,6 +57,8 @@ pub async fn run(caches: Arc<Caches>, remote: Arc<Remote>) {
         watches.spawn(follow(kind, caches.clone(), remote.clone(), Some(unlisted.clone())));
     }
     drop(unlisted);
+    // Admission can do without these, so a missing right to read them stops nothing.
+    watches.spawn(follow(CachedKind::LimitRange, caches.clone(), remote.clone(), None));
     tokio::select! {
         biased;
         _ = watches.join_next() => return,
@@ -71,6 +75,7 @@ async fn follow(kind: CachedKind, caches: Arc<Caches>, remote: Arc<Remote>, mut 
         CachedKind::ClusterTrustPolicy => (policies("ClusterTrustPolicy"), None, true),
         CachedKind::TrustPolicy => (policies("TrustPolicy"), None, false),
         CachedKind::LabelPolicy => (policies("NamespaceLabelPolicy"), None, true),
+        CachedKind::LimitRange => ("/api/v1/limitranges".into(), None, false),
     };
     let mut mirror = Mirror::new(is_cluster_scoped);
     let see = |sighting: Sighting| {
@@ -82,6 +87,12 @@ async fn follow(kind: CachedKind, caches: Arc<Caches>, remote: Arc<Remote>, mut 
             CachedKind::LabelPolicy => {
                 mirror
                     .apply(&caches.label_policies, &sighting, |seen| Some(Arc::new(LabelPolicy::new(&seen.parse()?))));
+            }
+            CachedKind::LimitRange => {
+                mirror.apply(&caches.limit_ranges, &sighting, |seen| seen.parse::<LimitRange>().map(Into::into));
+                if matches!(sighting, Sighting::ListEnds) {
+                    caches.limit_ranges.mark_listed();
+                }
             }
         }
         if matches!(sighting, Sighting::ListEnds) {

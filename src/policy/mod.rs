@@ -2,6 +2,7 @@
 
 pub mod check;
 pub mod compiled;
+pub mod exemptions;
 pub mod id;
 pub mod index;
 pub mod limits;
@@ -21,8 +22,7 @@ pub struct Installation {
     /// Ours.
     pub namespace: String,
     pub excluded_namespaces: Vec<String>,
-    /// Containers that are never injected, by name.
-    pub skip_containers: Vec<String>,
+    pub exemptions: exemptions::Exemptions,
     /// Whether Secrets outside our namespace may be read.
     pub reads_all_secrets: bool,
     pub rollouts: bool,

@@ -12,6 +12,9 @@ use crate::k8s::{FIELD_MANAGER, Remote};
 use crate::policy::names;
 use crate::policy::names::Contents;
 
+/// Our guard would refuse Velero's restore, and we make them again anyway.
+const NOT_BACKED_UP: &str = "velero.io/exclude-from-backup=true";
+
 impl ConfigMaps for Remote {
     async fn write(&self, namespace: &str, name: &str, write: &Write) -> Result<(), Failure> {
         let api = Api::<ConfigMap>::namespaced(self.client.clone(), namespace);
@@ -55,7 +58,8 @@ pub async fn refusal(remote: &Remote, namespace: &str, name: &str, exists: bool)
 }
 
 fn object(name: &str, contents: Option<&Contents>) -> ConfigMap {
-    let labels = names::SELECTOR.split_once('=').map(|(key, value)| [(key.into(), value.into())].into());
+    let labels = [names::SELECTOR, NOT_BACKED_UP].into_iter().filter_map(|label| label.split_once('='));
+    let labels = Some(labels.map(|(key, value)| (key.into(), value.into())).collect());
     let metadata = ObjectMeta { name: Some(name.into()), labels, ..ObjectMeta::default() };
     ConfigMap { metadata, data: contents.map(|contents| (**contents).clone()), ..ConfigMap::default() }
 }

@@ -60,6 +60,10 @@ spec:
             - name: ROOTGRAFT_SKIP_CONTAINERS
               value: {{ join "," . | quote }}
             {{- end }}
+            {{- with .Values.leaveAlone }}
+            - name: ROOTGRAFT_LEAVE_ALONE
+              value: {{ join "," . | quote }}
+            {{- end }}
             {{- with .Values.podFeatures }}
             - name: ROOTGRAFT_POD_FEATURES
               value: {{ . }}

@@ -23,10 +23,11 @@ use crate::inject::decision::{Decision, Demands, Facts, Ruling, decide};
 use crate::inject::features::PodFeatures;
 use crate::inject::injected::{Injected, is_helper, variables_config_map};
 use crate::inject::mounts::Layout;
-use crate::inject::skip::{MESH_CONTAINERS, Skipped};
+use crate::inject::skip::Skipped;
 use crate::inject::view::Container;
 use crate::k8s::request::bounded;
 use crate::policy::compiled::Policy;
+use crate::policy::exemptions::Exemptions;
 use crate::policy::selection::{Offer, Selection};
 
 use crate::certs::printable;
@@ -146,7 +147,15 @@ impl<'a> Case<'a> {
     ) -> Self {
         let injected = Injected::find(&stored.pod);
         let left_alone = obstacle.map(Into::into);
-        Self { stored, injected, record: stored.record(&[]), namespace, namespace_labels, left_alone, is_complete }
+        Self {
+            stored,
+            injected,
+            record: stored.record(&Exemptions::default()),
+            namespace,
+            namespace_labels,
+            left_alone,
+            is_complete,
+        }
     }
 
     /// The policies are in order of precedence.
@@ -157,7 +166,13 @@ impl<'a> Case<'a> {
         let Decision { selection, ruling } = decide(
             &self.stored.pod,
             &self.injected,
-            Facts { offers, demands: Demands::BestEffort, options: &options, features: PodFeatures::default() },
+            Facts {
+                offers,
+                demands: Demands::BestEffort,
+                options: &options,
+                features: PodFeatures::default(),
+                floors: None,
+            },
         );
         match ruling {
             Ruling::LeftAlone(reason) => self.left_alone = Some(reason.into()),
@@ -258,8 +273,7 @@ impl<'a> Case<'a> {
         let (pod, name) = (&self.stored.pod, container.name.clone());
         let mut details: Vec<_> = Layout::of(pod, &self.injected, container).warnings(&name).collect();
         let Some(store) = self.injected.store_of(container) else {
-            let mesh: Vec<_> = MESH_CONTAINERS.split(',').map(String::from).collect();
-            details.extend(Skipped::in_pod(pod, &mesh).reason(container).map(String::from));
+            details.extend(Skipped::in_pod(pod, &Exemptions::usual()).reason(container).map(String::from));
             return Explained { name, state: "got nothing", details };
         };
         let mounts = container.volume_mounts.iter().filter(|mount| self.injected.has_mount(mount));

@@ -15,7 +15,7 @@ use self::workloads::Injector;
 use crate::inject::Options;
 use crate::inject::features::PodFeatures;
 use crate::inject::mounting::FIXED_RUNTIME_CLASSES;
-use crate::inject::skip::MESH_CONTAINERS;
+use crate::policy::exemptions::{Exemptions, MESH_CONTAINERS, Rule};
 
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("trust").required(true).multiple(true)))]
@@ -38,7 +38,10 @@ pub struct Args {
     /// Containers to leave alone, by name
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = MESH_CONTAINERS)]
     skip_containers: Vec<String>,
-    /// What the cluster lets pods use: `none`, or a list of `env-files`
+    /// More pods and containers to leave alone, each as LABEL[=VALUE][:CONTAINER] with * as a wildcard
+    #[arg(long, value_name = "RULES", value_delimiter = ',')]
+    leave_alone: Vec<Rule>,
+    /// What the cluster lets pods use: `none`, or a list of `env-files` and `image-volumes`
     #[arg(long, value_name = "FEATURES", default_value = "none")]
     pod_features: PodFeatures,
     /// RuntimeClasses whose pods mount whole volumes, with * as a wildcard
@@ -61,7 +64,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let policies = PolicyFiles::load(&args.ca, &policy_files, &manifests, &args.namespace, &mut warnings)?;
     let options = Options {
         init_image: args.init_image,
-        skip_containers: args.skip_containers,
+        exemptions: Exemptions { containers: args.skip_containers, added: args.leave_alone },
         fixed_mounts: args.fixed_mounts,
         ..Options::default()
     };

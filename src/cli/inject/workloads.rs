@@ -95,6 +95,7 @@ impl<'a> Injector<'a> {
             demands: Demands::Offline { owner: &owner },
             options: self.options,
             features: self.features,
+            floors: None,
         };
         let Decision { selection, ruling } = decide(&pod, &injected, facts);
         let service = match ruling {

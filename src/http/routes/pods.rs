@@ -44,7 +44,7 @@ impl Judge for PodWebhook {
         // `decide` leaves a skipped pod alone too, but it must not wait for the facts, nor fail with them.
         if (before.is_none() && request.operation != "CREATE")
             || webhooks.remote.installation.excludes(namespace)
-            || skip::pod(pod, &injected).is_some()
+            || skip::pod(pod, &injected, &webhooks.injection.exemptions).is_some()
         {
             return Verdict::allow(Vec::new());
         }
@@ -65,7 +65,14 @@ impl Judge for PodWebhook {
             None => Demands::BestEffort,
         };
         let (options, features) = (&webhooks.injection, webhooks.detector.features());
-        match decide(pod, &injected, Facts { offers: found.offers(), demands, options, features }).ruling {
+        let floors = caches.floors_in(namespace);
+        match decide(
+            pod,
+            &injected,
+            Facts { offers: found.offers(), demands, options, features, floors: floors.as_ref() },
+        )
+        .ruling
+        {
             Ruling::LeftAlone(_) => Verdict::allow(Vec::new()),
             Ruling::Unserved(cause) => self.give_up(&cause),
             Ruling::Served(service) => Verdict { answer: Answer::Allow(service.patch), warnings: service.warnings },

@@ -1,3 +1,4 @@
+mod around;
 mod steered;
 
 use std::collections::BTreeSet;
@@ -19,9 +20,9 @@ struct Outcome {
 }
 
 fn options() -> Options {
-    let skip_containers = vec!["istio-proxy".into()];
+    let exemptions = Exemptions::usual();
     let (pull_secret, fixed_mounts) = (Some("ours".into()), vec!["kata*".into()]);
-    Options { init_image: "rootgraft:1".into(), pull_policy: None, pull_secret, skip_containers, fixed_mounts }
+    Options { init_image: "rootgraft:1".into(), pull_policy: None, pull_secret, exemptions, fixed_mounts }
 }
 
 fn applied(object: &Value, patch: Patch) -> (Value, usize) {
@@ -37,6 +38,10 @@ fn under(spec: &Value, object: &Value) -> Outcome {
 }
 
 fn with_features(env_files: bool, spec: &Value, object: &Value) -> Outcome {
+    using(PodFeatures { env_files, image_volumes: false }, spec, object)
+}
+
+fn using(features: PodFeatures, spec: &Value, object: &Value) -> Outcome {
     let policy = (!spec.is_null()).then(|| policy("p", spec.clone()));
     let settings = Settings::of(&policy.iter().collect::<Vec<_>>(), &mut Vec::new());
     let bundles = policy.iter().map(|policy| (policy.config_map.as_str(), "digest")).collect();
@@ -46,7 +51,8 @@ fn with_features(env_files: bool, spec: &Value, object: &Value) -> Outcome {
         settings: &settings,
         variables_prefix: names::VARIABLES,
         waits_for_variables: false,
-        features: PodFeatures { env_files },
+        features,
+        floors: Some(&Floors::default()),
         is_admission: true,
     };
     let injection = inject(&pod, &Injected::find(&pod), &grant, &options);
@@ -85,9 +91,9 @@ fn steering(pod: &Value, index: usize) -> Vec<Value> {
 fn is_kept(before: &Value, after: &Value) -> bool {
     match (before, after) {
         (Value::Object(fields), _) => fields.iter().all(|(key, value)| {
-            // The one value that we extend.
-            let is_extended = key.ends_with("safe-to-evict-local-volumes")
-                && after[key].as_str().unwrap().starts_with(value.as_str().unwrap());
+            // The lists of volumes that we extend.
+            let is_extended =
+                key.contains("-volumes") && after[key].as_str().unwrap().starts_with(value.as_str().unwrap());
             is_extended || is_kept(value, &after[key])
         }),
         (Value::Array(before), Value::Array(after)) => {
@@ -122,12 +128,16 @@ fn specs() -> impl Strategy<Value = Value> {
     ])
 }
 
+fn features() -> impl Strategy<Value = PodFeatures> {
+    any::<[bool; 2]>().prop_map(|[env_files, image_volumes]| PodFeatures { env_files, image_volumes })
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 600, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn the_patch_applies_keeps_what_is_the_users_and_is_empty_the_second_time(mut pod in generator::pod(), spec in specs(), env_files: bool) {
-        let under = |spec, pod| with_features(env_files, spec, pod);
+    fn the_patch_applies_keeps_what_is_the_users_and_is_empty_the_second_time(mut pod in generator::pod(), spec in specs(), features in features()) {
+        let under = |spec, pod| using(features, spec, pod);
         pod["spec"]["containers"][0]["fieldFromTheFuture"] = json!({"a": [1]});
         let first = under(&spec, &pod).pod;
         assert_valid(&first);
@@ -141,9 +151,9 @@ proptest! {
     }
 
     #[test]
-    fn a_pod_that_comes_back_under_other_policies_is_valid_and_settles(pod in generator::pod(), old in specs(), new in specs(), is_copy: bool, env_files: [bool; 2]) {
-        let mut back = with_features(env_files[0], &old, &pod).pod;
-        let under = |spec, pod| with_features(env_files[1], spec, pod);
+    fn a_pod_that_comes_back_under_other_policies_is_valid_and_settles(pod in generator::pod(), old in specs(), new in specs(), is_copy: bool, features in [features(), features()]) {
+        let mut back = using(features[0], &old, &pod).pod;
+        let under = |spec, pod| using(features[1], spec, pod);
         if is_copy {
             back["metadata"] = json!({});
             back["spec"]["initContainers"] = json!([]);
@@ -269,16 +279,6 @@ fn a_restored_pod_loses_the_proxy_that_its_policy_no_longer_sets() {
 }
 
 #[test]
-fn helpers_take_the_resources_of_the_container_with_the_most_memory() {
-    let container = |name, memory| json!({"name": name, "image": "a", "resources": {"limits": {"memory": memory}}});
-    let pod = injected(
-        &json!({"spec": {"containers": [container("a", "900k"), container("b", "1Gi"), container("c", "1000M")]}}),
-    )
-    .pod;
-    assert!(containers(&pod).take(2).all(|helper| helper["resources"] == json!({"limits": {"memory": "1Gi"}})));
-}
-
-#[test]
 fn annotations_that_would_not_fit_are_left_out() {
     let mut pod = pod_of(json!({}));
     pod["metadata"]["annotations"] = json!({"a": "x".repeat((256 << 10) - 1)});
@@ -313,11 +313,18 @@ fn some_pods_are_left_alone() {
         (json!({"spec": {"priorityClassName": "system-node-critical"}}), true),
         (json!({"spec": {"os": {"name": "windows"}}}), true),
         (json!({"spec": {"nodeSelector": {"kubernetes.io/os": "windows"}}}), true),
+        (json!({"metadata": {"labels": {"kubevirt.io": "hotplug-disk"}}, "spec": {}}), true),
+        (json!({"metadata": {"labels": {"kubevirt.io": "virt-launcher"}}, "spec": {}}), false),
+        (json!({"metadata": {"name": "node-debugger-a.example-x7k2p"}, "spec": {}}), true),
+        (
+            json!({"metadata": {"name": "node-debugger-5d9c-x7k2p", "generateName": "node-debugger-5d9c-"}, "spec": {}}),
+            false,
+        ),
         (affinity(json!([windows])), true),
         (affinity(json!([windows, {}])), false),
     ];
     for (object, expected) in cases {
         let pod = Pod::deserialize(&object).unwrap();
-        assert_eq!(skip::pod(&pod, &Injected::find(&pod)).is_some(), expected, "{object}");
+        assert_eq!(skip::pod(&pod, &Injected::find(&pod), &Exemptions::usual()).is_some(), expected, "{object}");
     }
 }
