@@ -59,6 +59,25 @@ pub fn run(report: &mut Report) {
     report.at_most("dry-run pod create against a fixed reply", ours / floor, 1.05);
     report.at_most("dry-run pod create against MutatingAdmissionPolicy", ours / policy, 1.05);
     note(&format!("medians: rootgraft {ours:.2} ms, fixed reply {floor:.2} ms, policy {policy:.2} ms"));
+    against_no_webhook(report, cluster, &pods[0]);
+}
+
+/// No configuration selects a pod without the label.
+fn against_no_webhook(report: &mut Report, cluster: &ControlPlane, merged: &Value) {
+    let (mut projected, mut untouched) = (merged.clone(), merged.clone());
+    projected["metadata"]["annotations"]["rootgraft.dev/delivery"] = "Projected".into();
+    untouched["metadata"]["labels"]["by"] = "no-one".into();
+    let first = cluster.create(&core("shop", "pods"), &projected);
+    let store = first["spec"]["volumes"][2]["projected"]["sources"][0]["configMap"]["name"].as_str().unwrap();
+    eventually("the namespace has its complete store", || cluster.bundle("shop", store));
+
+    let (dry_run, pods) = (core("shop", "pods?dryRun=All"), [&projected, merged, &untouched]);
+    let times: [_; 3] = interleaved(ROUNDS, |index| {
+        milliseconds(|| assert_eq!(cluster.request("POST", &dry_run, pods[index]).status, 201))
+    });
+    let [projected, merged, untouched] = times.map(|times| median(&times));
+    report.at_most("dry-run pod create under Projected against no webhook", projected / untouched, 1.5);
+    note(&format!("medians: Projected {projected:.2} ms, Merge {merged:.2} ms, no webhook {untouched:.2} ms"));
 }
 
 /// A label on the pod picks who patches it.

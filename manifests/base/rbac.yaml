@@ -26,7 +26,7 @@ rules:
     resources: [namespaces]
     verbs: [get, list, watch, patch]
   - apiGroups: [""]
-    resources: [pods, nodes]
+    resources: [pods, nodes, limitranges]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [services]
@@ -112,7 +112,7 @@ rules:
     verbs: [update]
   # Only for dry runs, which show what the API server supports.
   - apiGroups: [""]
-    resources: [podtemplates]
+    resources: [podtemplates, pods]
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -161,7 +161,7 @@ webhooks:
           values: ["kube-system","rootgraft-system"]
     matchConditions:
       - name: published-by-rootgraft
-        expression: object.metadata.?name.orValue('').matches('^rootgraft-(cluster|local|variables)-')
+        expression: object.metadata.?name.orValue('').matches('^rootgraft-(cluster|local|variables|projected)-')
       # Known by a permission that only the server has, so that the expression holds in any namespace.
       - name: written-by-someone-else
         expression: >-

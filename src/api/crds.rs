@@ -11,7 +11,7 @@ type Column = (&'static str, &'static str, &'static str);
 
 const READY: Column = ("Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#);
 const AGE: Column = ("Age", "date", ".metadata.creationTimestamp");
-const TRUST_COLUMNS: [Column; 8] = [
+const TRUST_COLUMNS: [Column; 9] = [
     READY,
     ("Reason", "string", r#".status.conditions[?(@.type=="Ready")].reason"#),
     ("Certificates", "integer", ".status.certificates"),
@@ -21,6 +21,8 @@ const TRUST_COLUMNS: [Column; 8] = [
     ("Stale", "integer", ".status.stalePods"),
     ("Missed", "integer", ".status.missedPods"),
     AGE,
+    // Last, because scripts count columns.
+    ("Refreshed", "integer", ".status.refreshedPods"),
 ];
 const LABEL_COLUMNS: [Column; 6] = [
     READY,

@@ -27,6 +27,8 @@ pub struct TrustStatus {
     pub bundle_digest: Option<String>,
     /// How many certificates the bundle holds.
     pub certificates: i64,
+    /// Their size as PEM.
+    pub bundle_bytes: i64,
     /// When the first of them expires.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
@@ -49,6 +51,11 @@ pub struct TrustStatus {
     /// The first ten of them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub missed_pod_names: Vec<String>,
+    /// How many `Projected` pods started with an earlier bundle. Their files follow; a running program may not.
+    pub refreshed_pods: i64,
+    /// The first ten of them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refreshed_pod_names: Vec<String>,
     /// Workloads that were restarted and still have outdated pods. None is restarted twice for one revision.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub restarts: Vec<Restart>,

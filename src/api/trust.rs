@@ -57,7 +57,7 @@ pub struct TrustPolicySpec {
     /// If true, a pod's stores hold the sources alone. Node and Deno keep their built-in roots.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drop_image_certificates: Option<bool>,
-    /// When the public roots built into the helper are added. Default: `IfImageHasNone`.
+    /// When rootgraft's built-in public roots are added. Default: `IfImageHasNone`, which holds for any `Projected` pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub public_roots: Option<PublicRoots>,
     /// Changes to the default set of environment variables.
@@ -66,6 +66,10 @@ pub struct TrustPolicySpec {
     /// A proxy for the pods, set as upper and lower case variables and as Java options.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proxy: Option<Proxy>,
+    /// How pods get the roots, unless their annotation `rootgraft.dev/delivery` says otherwise. `Merge`, the default,
+    /// adds them to the image's stores in an init container. `Projected` mounts a complete store that follows changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<Delivery>,
     /// Whether outdated pods are only counted, or their workloads restarted. Default: `Report`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_change: Option<OnChange>,
@@ -136,6 +140,13 @@ pub enum PublicRoots {
     IfImageHasNone,
     Always,
     Never,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Delivery {
+    #[default]
+    Merge,
+    Projected,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

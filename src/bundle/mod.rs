@@ -1,6 +1,7 @@
 //! From a policy's sources to its one bundle.
 
 pub mod admission;
+pub mod complete;
 mod damper;
 pub mod gather;
 mod readers;

@@ -101,7 +101,8 @@ impl Resolution {
 
     /// `policy` may be of a later generation.
     pub fn offer<'a>(&'a self, policy: &'a Policy) -> Offer<'a> {
-        Offer::new(policy, self.digest(), self.has_failed_for(Reason::LimitExceeded))
+        let bytes = self.bundle.as_ref().map_or(0, |bundle| bundle.bytes());
+        Offer { bytes, ..Offer::new(policy, self.digest(), self.has_failed_for(Reason::LimitExceeded)) }
     }
 
     /// All that counts towards its namespace's limits.

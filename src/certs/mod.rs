@@ -30,3 +30,8 @@ pub use read::read;
 pub use read::{MAX_BYTES, read_store};
 pub use set::CertificateSet;
 pub use text::printable;
+
+/// Mozilla's, as they were when this program was built.
+pub fn public_roots() -> impl Iterator<Item = Certificate> {
+    webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().filter_map(|der| Certificate::parse(der))
+}

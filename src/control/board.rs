@@ -47,6 +47,8 @@ pub struct Board {
     pub stale: Table<PolicyId, ()>,
     /// From the counter: the same for the pods that it missed.
     pub missed: Table<PolicyId, ()>,
+    /// From the counter: the same for the pods whose files alone are current.
+    pub refreshed: Table<PolicyId, ()>,
     /// From the counter: the workloads under `onChange: Rollout`, as `namespace/Kind/name` in one group.
     pub workloads: Table<(), Arc<Workload>>,
 
@@ -78,6 +80,7 @@ impl Board {
             counted: Table::default(),
             stale: Table::default(),
             missed: Table::default(),
+            refreshed: Table::default(),
             workloads: Table::default(),
             restarts: Table::default(),
             not_restarted: Table::default(),

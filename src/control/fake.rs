@@ -113,11 +113,17 @@ impl FakeCluster {
         } else if let Some(held) = self.config_maps.lock().remove(&key) {
             self.caches.deleted.lock().insert(namespace, name, (*held).clone(), Instant::now());
         }
+        let made_from = contents.as_ref().and_then(|contents| contents.get(names::MADE_FROM_KEY));
+        self.caches.made_from.set(&namespace.into(), name, made_from.map(|list| list.as_str().into()));
         self.caches.published.set(&namespace.into(), name, contents.map(|contents| names::fingerprint(&contents)));
     }
 
     pub fn published(&self, namespace: &str, name: &str) -> Option<String> {
         self.caches.published.get(namespace, name)
+    }
+
+    pub fn pem_in(&self, namespace: &str, name: &str) -> String {
+        self.config_maps.lock()[&(namespace.into(), name.into())][names::BUNDLE_KEY].clone()
     }
 
     pub fn status(&self, name: &str) -> Arc<TrustStatus> {
@@ -188,7 +194,7 @@ impl Sources for FakeCluster {
 impl ConfigMaps for FakeCluster {
     async fn write(&self, namespace: &str, name: &str, write: &Write) -> Result<(), Failure> {
         self.call(format!("write {namespace}/{name}")).await?;
-        self.set_published(namespace, name, write.contents.clone());
+        self.set_published(namespace, name, write.contents());
         Ok(())
     }
 }

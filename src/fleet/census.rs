@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use crate::api::selector::Labels;
 use crate::contract::digest;
+use crate::policy::bundle_list::BundleList;
 use crate::policy::compiled::Policy;
 use crate::policy::selection::Selection;
 
@@ -16,6 +17,8 @@ pub struct PodRecord {
     /// The ConfigMaps that hold its roots, with the digest that it got, once for each digest.
     /// `None` until it has got one: it will then get what is current.
     pub bundles: Vec<(String, Option<String>)>,
+    /// The complete store that it mounts, if it is `Projected`.
+    pub projection: Option<Box<str>>,
     /// Our ConfigMaps of variables that it refers to.
     pub variables: Vec<String>,
     /// The digest of its settings.
@@ -30,13 +33,20 @@ pub struct PodRecord {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Standing {
     Current,
+    /// Its files follow the current bundle, but it started with another.
+    Refreshed,
     Stale,
     Missed,
 }
 
 impl PodRecord {
     pub fn config_maps(&self) -> impl Iterator<Item = &str> {
-        self.bundles.iter().map(|(name, _)| name).chain(&self.variables).map(String::as_str)
+        self.bundles
+            .iter()
+            .map(|(name, _)| name)
+            .chain(&self.variables)
+            .map(String::as_str)
+            .chain(self.projection.as_deref())
     }
 
     /// We make the ConfigMaps that a pod names, so one that names too many that are unknown is taken to name none of
@@ -46,14 +56,19 @@ impl PodRecord {
         if has_too_many {
             self.bundles.retain(|(name, _)| is_known(name));
             self.variables.retain(|name| is_known(name));
+            self.projection.take_if(|name| !is_known(name));
             self.bundles.shrink_to_fit();
             self.variables.shrink_to_fit();
         }
         has_too_many
     }
 
-    /// How the pod stands with each policy that applies to it.
-    pub fn standings<'a>(&self, selection: &Selection<'a>) -> Vec<(&'a Policy, Standing)> {
+    /// How the pod stands with each policy that applies to it. `projected` is what its complete store now holds.
+    pub fn standings<'a>(
+        &self,
+        selection: &Selection<'a>,
+        projected: Option<BundleList>,
+    ) -> Vec<(&'a Policy, Standing)> {
         let wanted: HashMap<_, _> = selection.rooted().map(|offer| (&offer.policy.config_map, offer.digest)).collect();
         let mut is_stale = self.settings.as_ref().is_some_and(|settings| *settings != selection.settings.digest);
         // For each wanted ConfigMap that the pod names, whether it got other contents than the present ones.
@@ -67,10 +82,15 @@ impl PodRecord {
                 None => is_stale = true,
             }
         }
-        let standing = |name: &String| match differs.get(name) {
-            None if self.bundles.is_empty() || wanted.contains_key(name) => Standing::Missed,
-            Some(true) => Standing::Stale,
+        let has_current_files = |name: &String| {
+            let current = wanted.get(name).copied().flatten()?;
+            Some(projected?.digest_of(name) == Some(current))
+        };
+        let standing = |name: &String| match (differs.get(name), has_current_files(name)) {
+            (None, _) if self.bundles.is_empty() || wanted.contains_key(name) => Standing::Missed,
             _ if is_stale => Standing::Stale,
+            (Some(true), Some(true)) => Standing::Refreshed,
+            (Some(true), _) | (_, Some(false)) => Standing::Stale,
             _ => Standing::Current,
         };
         selection.applied.iter().map(|offer| (offer.policy, standing(&offer.policy.config_map))).collect()
@@ -111,7 +131,7 @@ mod tests {
         for (bundles, settings, expected) in cases {
             let bundles = bundles.into_iter().map(|(name, got)| (name.into(), got.map(Into::into))).collect();
             let pod = PodRecord { bundles, settings: Some(settings.into()), ..PodRecord::default() };
-            assert_eq!(pod.standings(&selection), [(&policy, expected)], "{pod:?}");
+            assert_eq!(pod.standings(&selection, None), [(&policy, expected)], "{pod:?}");
         }
     }
 }

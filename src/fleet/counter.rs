@@ -1,5 +1,5 @@
-//! The loop that counts stale and missed pods, and sums up each workload. A pod that changes is counted again alone,
-//! and a namespace's pods are all counted again only when its `Scope` changes.
+//! The loop that counts stale, refreshed and missed pods, and sums up each workload. A pod that changes is counted again alone,
+//! and a namespace's pods are all counted again only when its `Scope` or one of its complete stores changes.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use crate::control::board::Board;
 use crate::control::scope::Scope;
 use crate::k8s::queue::Queue;
 use crate::k8s::schedule::{Ending, Lane, When};
+use crate::policy::bundle_list::BundleList;
 use crate::policy::compiled::Policy;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -78,6 +79,14 @@ pub async fn run(board: &Board) {
     let _scopes = board.scopes.subscribe(move |change| {
         asker.ask(Task::Recount { namespace: change.name.clone() }, Lane::Namespace(change.name.clone()), When::InTurn);
     });
+    let asker = queue.clone();
+    let _projections = board.caches.made_from.subscribe(move |change| {
+        asker.ask(
+            Task::Recount { namespace: change.group.as_str().into() },
+            Lane::namespace(change.group),
+            When::InTurn,
+        );
+    });
     let (contributions, workloads, recounts) = Default::default();
     let counter = Mutex::new(Counter { board, queue: &queue, contributions, workloads, recounts, last_recount: 0 });
     queue.run_in_place(|task| counter.lock().work(task)).await;
@@ -109,14 +118,18 @@ impl Counter<'_> {
     fn count(&mut self, namespace: &str, name: &str) {
         let found =
             self.board.pods.get(namespace, name).filter(|pod| pod.counts).zip(self.board.scopes.get(&(), namespace));
-        let new = found.map(|(pod, scope)| contribution(namespace, name, &pod, &scope)).unwrap_or_default();
+        let new = found.map(|(pod, scope)| contribution(self.board, namespace, name, &pod, &scope)).unwrap_or_default();
         let key: Arc<str> = format!("{namespace}/{name}").into();
         let old = self.contributions.remove(&key).unwrap_or_default();
         // Adding first means that a count never dips while a pod moves from one table to the other.
         for (from, other, row) in [(&new, &old, Some(())), (&old, &new, None)] {
             for (policy, standing) in &from.behind {
                 if !other.behind.iter().any(|(it, its)| its == standing && it.id == policy.id) {
-                    let table = if *standing == Standing::Missed { &self.board.missed } else { &self.board.stale };
+                    let table = match standing {
+                        Standing::Missed => &self.board.missed,
+                        Standing::Refreshed => &self.board.refreshed,
+                        _ => &self.board.stale,
+                    };
                     table.set(&policy.id, key.clone(), row);
                 }
             }
@@ -163,10 +176,12 @@ impl Counter<'_> {
     }
 }
 
-fn contribution(namespace: &str, name: &str, pod: &Arc<PodRecord>, scope: &Scope) -> Contribution {
+fn contribution(board: &Board, namespace: &str, name: &str, pod: &Arc<PodRecord>, scope: &Scope) -> Contribution {
     let selection = scope.select(&pod.labels);
     let shared = |policy: &Policy| scope.find(policy).map(|entry| entry.policy.clone());
-    let standings = pod.standings(&selection).into_iter().filter(|(_, standing)| *standing != Standing::Current);
+    let projected = pod.projection.as_ref().and_then(|name| board.caches.made_from.get(namespace, name));
+    let standings = pod.standings(&selection, projected.as_deref().map(BundleList));
+    let standings = standings.into_iter().filter(|(_, standing)| *standing != Standing::Current);
     let behind: Vec<_> = standings.filter_map(|(policy, standing)| Some((shared(policy)?, standing))).collect();
     let rolling = selection.applied.iter().find(|offer| offer.policy.rolls_out());
     let membership = rolling.and_then(|offer| shared(offer.policy)).map(|policy| {

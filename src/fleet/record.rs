@@ -121,7 +121,9 @@ impl StoredPod {
         let reports: Vec<_> = helpers.filter_map(|helper| status.report_of(&helper.name)?.ok()).collect();
         let mut bundles = Vec::new();
         let admitted = injected.admitted_digests();
-        for name in ours(injected.bundles()) {
+        let (projections, names): (Vec<_>, Vec<_>) =
+            ours(injected.bundles()).into_iter().partition(|name| name.starts_with(names::PROJECTED));
+        for name in names {
             let mut got: Vec<_> =
                 reports.iter().filter_map(|report| report.bundles.get(name)).map(|digest| Some(kept(digest))).collect();
             if got.is_empty() {
@@ -137,6 +139,7 @@ impl StoredPod {
         PodRecord {
             labels: if has_few_labels { pod.labels().clone() } else { Labels::new() },
             bundles,
+            projection: projections.first().map(|&name| name.into()),
             variables: ours(sources.filter_map(injected::variables_config_map)).into_iter().map(Into::into).collect(),
             settings: pod.annotation(injected::SETTINGS).map(kept),
             counts: has_few_labels

@@ -13,13 +13,16 @@ use tokio::time::{Instant, sleep};
 use super::ledger::{Ledger, Sight};
 use super::rollout::{RESTARTABLE_KINDS, Workload, parts_of};
 use crate::api::status::{Restart, whole_seconds};
+use crate::bundle::complete::MAX_POLICY_BYTES;
 use crate::control::board::Board;
 use crate::k8s::events::{Occurrence, reference};
 use crate::k8s::queue::Queue;
 use crate::k8s::request::Failure;
 use crate::k8s::schedule::{Ending, Lane, When};
 use crate::metrics::TRUST;
+use crate::policy::bundle_list::BundleList;
 use crate::policy::id::PolicyId;
+use crate::policy::names;
 use crate::policy::syntax::is_dns_subdomain;
 
 /// A revision must stand this long, so that one change to several sources is one restart, and every kubelet has it.
@@ -199,12 +202,19 @@ impl Restarter<'_> {
         let Some(scope) = board.scopes.get(&(), namespace).filter(|_| board.is_counted(namespace)) else {
             return false;
         };
-        scope.select(&workload.pod_labels).rooted().all(|offer| {
+        let selection = scope.select(&workload.pod_labels);
+        let bundles = selection.rooted().map(|offer| offer.policy.config_map.as_str());
+        let projection = names::projection(bundles, selection.settings.projects_public_roots);
+        // Past its limit a complete store is not kept up, and new pods do without it.
+        let bytes = selection.rooted().map(|offer| offer.bytes).sum::<usize>();
+        let projected = board.caches.made_from.get(namespace, &projection).filter(|_| bytes <= MAX_POLICY_BYTES);
+        selection.rooted().all(|offer| {
             let policy = offer.policy;
             let resolution = board.resolution(policy).filter(|it| *it.policy == *policy && !it.is_flapping);
             offer.digest.is_some()
                 && resolution.is_some_and(|resolution| resolution.digest() == offer.digest)
                 && board.caches.published.get(namespace, &policy.config_map).as_deref() == offer.digest
+                && projected.as_ref().is_none_or(|list| BundleList(list).digest_of(&policy.config_map) == offer.digest)
                 && board.caches.status(&policy.id).bundle_digest.as_deref() == offer.digest
         })
     }

@@ -6,7 +6,7 @@ use super::arguments::Merge;
 use super::clients::{Chosen, Clients};
 use super::hashed;
 use super::image::Image;
-use crate::certs::{Certificate, CertificateSet};
+use crate::certs::{Certificate, CertificateSet, public_roots};
 use crate::contract::steering::CERTS;
 use crate::contract::{SSL_CERT_DIR, SSL_CERT_FILE};
 
@@ -99,10 +99,6 @@ pub fn gather(image: &Image, options: &Merge, mut policies: CertificateSet, clie
         built_in = public_roots().filter(|root| bundle.contains(root)).collect();
     }
     Roots { bundle, policies, anchors, built_in, public, system_bundles }
-}
-
-fn public_roots() -> impl Iterator<Item = Certificate> {
-    webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().filter_map(|der| Certificate::parse(der))
 }
 
 fn chosen_roots(image: &Image, Chosen { path, variable, .. }: &Chosen, already_read: &[PathBuf]) -> CertificateSet {

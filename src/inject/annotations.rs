@@ -1,7 +1,10 @@
 //! The annotations that say what a pod got, and that tell other tools to pass over our volumes.
 
+use super::Availability;
 use super::edit::Editor;
 use super::injected::{self, proxy_mark};
+use crate::policy::bundle_list::BundleList;
+use crate::policy::settings::Variables;
 use crate::review::patch::Patch;
 
 /// The cluster autoscaler does not drain a pod with an emptyDir that is not listed here.
@@ -12,19 +15,23 @@ const NOT_BACKED_UP: &str = "backup.velero.io/backup-volumes-excludes";
 const MAX_ANNOTATIONS: usize = 256 << 10;
 
 impl Editor<'_, '_> {
-    pub fn annotations(&self, patch: &mut Patch) {
+    /// `read` are the variables that containers take from a ConfigMap.
+    pub fn annotations(&self, patch: &mut Patch, read: &[&Variables]) {
         let Self { pod, plan, grant, .. } = *self;
         let evictable = self.list_of_volumes(SAFE_TO_EVICT, |name| !plan.is_image_volume(name));
         let not_backed_up = self.list_of_volumes(NOT_BACKED_UP, |_| true);
-        let bundles: Vec<_> = grant.bundles.iter().map(|(name, digest)| [*name, "=", digest].concat()).collect();
-        let bundles = bundles.join(",");
+        let bundles = BundleList::write(grant.bundles.iter().copied());
+        // It then differs from the policies' digest, so the pod counts as stale.
+        let may_lack_variables = read.iter().any(|set| matches!(grant.availability_of(set), Availability::Blocked(_)));
+        let settings =
+            [grant.settings.digest.as_str(), if may_lack_variables { "-without-variables" } else { "" }].concat();
         let has_installer = plan.installer.is_some() && !plan.stores.is_empty();
         let proxy = grant.settings.proxy.values.iter().filter(|_| !has_installer);
         let proxy = proxy.map(|(name, value)| proxy_mark(name, value)).collect::<Vec<_>>().join(",");
         let ours = |value| Some(value).filter(|value: &&str| self.injects() && !value.is_empty());
         let changes = [
             (injected::BUNDLES, ours(&bundles)),
-            (injected::SETTINGS, ours(&grant.settings.digest)),
+            (injected::SETTINGS, ours(&settings)),
             (injected::INIT_IMAGE, ours(&self.options.init_image).filter(|_| !plan.stores.is_empty())),
             (injected::PROXY, ours(&proxy)),
             (SAFE_TO_EVICT, evictable.as_deref()),

@@ -8,7 +8,10 @@ use super::injected::Injected;
 use super::resources::Floors;
 use super::skip::Skipped;
 use super::view::Pod;
-use super::{Grant, Options, ephemeral, inject, limits, skip};
+use super::{Availability, Grant, Options, delivery, ephemeral, inject, limits, skip};
+use crate::api::trust::Delivery;
+use crate::contract::digest;
+use crate::policy::bundle_list::BundleList;
 use crate::policy::compiled::Policy;
 use crate::policy::names;
 use crate::policy::names::Contents;
@@ -23,16 +26,17 @@ pub struct Facts<'a> {
     pub options: &'a Options,
     pub features: PodFeatures,
     /// `None` if the namespace's LimitRanges are not known.
-    pub floors: Option<&'a Floors>,
+    pub floors: Option<Floors>,
+    /// That of one of our ConfigMaps in the namespace, by its name.
+    pub availability: &'a dyn Fn(&str) -> Availability,
 }
 
 #[derive(Clone, Copy)]
 pub enum Demands<'a> {
     /// A pod with less trust is better than no pod.
     BestEffort,
-    /// The namespace would rather have no pod than one without trust. With it come the ConfigMaps of variables that
-    /// cannot be made there, each with the cause.
-    Required { blocked_variables: &'a [(String, String)] },
+    /// The namespace would rather have no pod than one without trust.
+    Required,
     /// The pod is in a file, and gets ConfigMaps of its own. `owner` keeps their names apart from other files'.
     Offline { owner: &'a str },
     /// The pod exists, and is getting ephemeral containers that `before` lacks.
@@ -58,6 +62,8 @@ pub struct Service<'a> {
     pub warnings: Vec<String>,
     /// The name of each ConfigMap of roots that the pod mounts, and whose bundle it holds.
     pub bundles: Vec<(Cow<'a, str>, &'a Policy)>,
+    /// The name of the complete store that it mounts, if it is `Projected`.
+    pub projection: Option<String>,
     /// The name and contents of each ConfigMap of variables that it reads.
     pub variables: Vec<(String, Contents)>,
 }
@@ -90,9 +96,14 @@ pub fn decide<'a>(pod: &Pod, injected: &Injected, mut facts: Facts<'a>) -> Decis
 }
 
 fn serve<'a>(pod: &Pod, injected: &Injected, selection: &Selection<'a>, facts: &Facts) -> Result<Service<'a>, String> {
-    let Facts { demands, options, features, floors, .. } = *facts;
+    let Facts { demands, options, features, availability, .. } = *facts;
+    let mut warnings: Vec<_> = selection.left_out.iter().chain(&selection.warnings).cloned().collect();
+    let projection = projection(pod, selection, facts, &mut warnings);
+    let held = projection.as_ref().map(|name| availability(name));
+    let held = if let Some(Availability::Present(Some(list))) = &held { BundleList(list) } else { BundleList("") };
     let named = |offer: &Offer<'a>| {
-        let digest = offer.digest.unwrap_or_default();
+        // While a change is on its way, the complete store may be ahead of the policy's own ConfigMap or behind it.
+        let digest = held.digest_of(&offer.policy.config_map).or(offer.digest).unwrap_or_default();
         let name = match demands {
             // Named after its contents, so that a changed CA changes the template and rolls the pods.
             Demands::Offline { owner } => Cow::from(format!("{}{owner}-{digest}", names::OFFLINE)),
@@ -109,11 +120,13 @@ fn serve<'a>(pod: &Pod, injected: &Injected, selection: &Selection<'a>, facts: &
     }
     let grant = Grant {
         bundles: bundles.iter().map(|(name, digest, _)| (&**name, *digest)).collect(),
+        projection: projection.as_deref(),
         settings: &selection.settings,
         variables_prefix: &variables_prefix,
-        waits_for_variables: matches!(demands, Demands::Required { .. }),
+        availability,
+        is_required: matches!(demands, Demands::Required),
         features,
-        floors,
+        floors: facts.floors.as_ref(),
         is_admission: !matches!(demands, Demands::Offline { .. }),
     };
     let injection = inject(pod, injected, &grant, options);
@@ -121,29 +134,54 @@ fn serve<'a>(pod: &Pod, injected: &Injected, selection: &Selection<'a>, facts: &
         injection.variables.iter().map(|set| ([&*variables_prefix, &set.digest].concat(), set.values.clone()));
     let variables: Vec<_> = variables.collect();
 
-    if let Demands::Required { blocked_variables } = demands {
+    let blocked = variables.iter().filter_map(|(name, _)| match availability(name) {
+        Availability::Blocked(cause) => Some(format!("the ConfigMap {name} cannot be written: {cause}")),
+        _ => None,
+    });
+    let blocked: Vec<_> = blocked.collect();
+
+    if let Demands::Required = demands {
         let left_out = selection.left_out.iter().filter(|_| wants_trust(pod, options)).cloned();
-        let blocked = blocked_variables.iter().filter(|(name, _)| variables.iter().any(|(used, _)| used == name));
-        let blocked = blocked.map(|(name, cause)| format!("the ConfigMap {name} cannot be written: {cause}"));
         let unreachable = injection.unreachable.iter().map(|container| {
             format!(
                 "the mounts of container {container} leave no place for a trust store; \
                  to do without one, name it in rootgraft.dev/skip-containers"
             )
         });
-        let obstacles: Vec<_> = left_out.chain(blocked).chain(unreachable).collect();
+        let obstacles: Vec<_> = left_out.chain(blocked.iter().cloned()).chain(unreachable).collect();
         if !obstacles.is_empty() {
             return Err(obstacles.join("; "));
         }
     }
-    let warnings = selection.left_out.iter().chain(&selection.warnings).cloned().chain(injection.warnings).collect();
-    let patch = injection.patch;
-    Ok(Service {
-        patch,
-        warnings,
-        bundles: bundles.into_iter().map(|(name, _, policy)| (name, policy)).collect(),
-        variables,
-    })
+    warnings.extend(blocked.iter().map(|cause| format!("a container with envFrom may lack our variables: {cause}")));
+    warnings.extend(injection.warnings);
+    let (patch, is_injected) = (injection.patch, injection.is_injected);
+    let bundles = bundles.into_iter().map(|(name, _, policy)| (name, policy)).collect();
+    Ok(Service { patch, warnings, bundles, projection: projection.filter(|_| is_injected), variables })
+}
+
+/// The name of the complete store that the pod is to mount, if it is to.
+fn projection(pod: &Pod, selection: &Selection, facts: &Facts, warnings: &mut Vec<String>) -> Option<String> {
+    selection.rooted().next()?;
+    let asked = delivery::asked_by(pod).map_err(|warning| warnings.push(warning)).unwrap_or_default();
+    if asked.unwrap_or(selection.settings.delivery) != Delivery::Projected {
+        return None;
+    }
+    let has_public_roots = selection.settings.projects_public_roots;
+    let name = if let Demands::Offline { owner } = facts.demands {
+        // Each version has public roots of its own.
+        let public = has_public_roots.then_some(env!("CARGO_PKG_VERSION"));
+        let parts: String = selection.rooted().filter_map(|offer| offer.digest).chain(public).collect();
+        format!("{}{owner}-complete-{}", names::OFFLINE, digest(parts.as_bytes()))
+    } else {
+        names::projection(selection.rooted().map(|offer| offer.policy.config_map.as_str()), has_public_roots)
+    };
+    let is_required = matches!(facts.demands, Demands::Required);
+    let Some(cause) = delivery::obstacle(selection, &name, &(facts.availability)(&name), is_required) else {
+        return Some(name);
+    };
+    warnings.push(format!("the pod gets Merge in place of Projected: {cause}"));
+    None
 }
 
 /// Whether any of its containers is not left alone on purpose.

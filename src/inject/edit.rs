@@ -6,9 +6,10 @@ use super::injected::{self, Injected, is_helper};
 use super::plan::Plan;
 use super::variable::Variable;
 use super::view::{Container, Mount, Pod, Volume};
-use super::{Grant, Injection, Options};
+use super::{Availability, Grant, Injection, Options};
 use crate::api::trust::known_variables;
 use crate::contract::OWN_MOUNT;
+use crate::policy::settings::Variables;
 use crate::review::patch::{Patch, Position};
 
 pub struct Editor<'e, 'a> {
@@ -32,19 +33,19 @@ impl<'a> Editor<'_, 'a> {
         let patch = &mut injection.patch;
         self.helpers(patch);
         self.volumes(patch);
-        self.annotations(patch);
+        self.annotations(patch, &injection.variables);
         let secrets = &self.pod.spec.image_pull_secrets;
         let missing = self
             .options
             .pull_secret
             .iter()
-            .filter(|name| self.injects() && secrets.iter().all(|secret| secret.name != **name));
+            .filter(|name| !self.plan.stores.is_empty() && secrets.iter().all(|secret| secret.name != **name));
         let missing: Vec<_> = missing.map(|name| serde_json::json!({"name": name})).collect();
         patch.edit_list("/spec/imagePullSecrets", secrets, |_| false, Position::End, &missing);
     }
 
     pub fn injects(&self) -> bool {
-        !self.plan.stores.is_empty()
+        !self.plan.targets.is_empty()
     }
 
     fn container(&self, injection: &mut Injection<'a>, path: &str, container: &Container) {
@@ -69,11 +70,16 @@ impl<'a> Editor<'_, 'a> {
             supply: target.map(|target| &target.supply),
             store: target.map_or("", |target| &target.store),
             config_map_prefix: self.grant.variables_prefix,
-            waits_for_config_map: self.grant.waits_for_variables,
+            waits_for: &|variables| self.waits_for(variables),
         };
         if environment.write(&mut injection.patch, path, |variable| store_changed && self.looks_like_ours(variable)) {
             injection.variables.extend(target.map(|target| target.supply.variables));
         }
+    }
+
+    /// A ConfigMap that is there stays optional, so that a container can still restart once it has gone.
+    fn waits_for(&self, variables: &Variables) -> bool {
+        self.grant.is_required || matches!(self.grant.availability_of(variables), Availability::Coming)
     }
 
     fn looks_like_ours(&self, variable: &Variable) -> bool {
@@ -148,10 +154,11 @@ impl<'a> Editor<'_, 'a> {
     }
 
     fn keeps(&self, volume: &Volume) -> bool {
-        if self.injects() && volume.name == self.plan.roots_volume {
+        let has_helpers = !self.plan.stores.is_empty();
+        if has_helpers && volume.name == self.plan.roots_volume {
             return volume.projected_config_maps().eq(self.grant.bundles.iter().map(|(name, _)| *name));
         }
-        if self.injects() && volume.name == self.plan.bin_volume {
+        if has_helpers && volume.name == self.plan.bin_volume {
             let is_image = self.plan.is_image_volume(&volume.name);
             return volume.image.is_some() == is_image && (!is_image || self.has_same_init_image());
         }

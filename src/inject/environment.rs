@@ -12,6 +12,7 @@ use super::supply::Supply;
 use super::variable::Variable;
 use super::view::{Container, VariableSource};
 use crate::contract::{BUNDLE, OWN_MOUNT};
+use crate::policy::settings::Variables;
 use crate::review::patch::{Patch, Position};
 
 #[derive(Serialize)]
@@ -34,7 +35,8 @@ pub struct Environment<'a> {
     pub supply: Option<&'a Supply<'a>>,
     pub store: &'a str,
     pub config_map_prefix: &'a str,
-    pub waits_for_config_map: bool,
+    /// Whether the container is kept from starting until the ConfigMap of these variables is there.
+    pub waits_for: &'a dyn Fn(&Variables) -> bool,
 }
 
 impl Environment<'_> {
@@ -94,9 +96,9 @@ impl Environment<'_> {
             .map(|supply| [self.config_map_prefix, &supply.variables.digest].concat());
         let is_there = container.env_from.first().and_then(variables_config_map) == wanted.as_deref();
         // Where it is optional, a container starts even if a quota leaves no room for the ConfigMap.
-        let entry = wanted
-            .filter(|_| !is_there)
-            .map(|name| serde_json::json!({"configMapRef": {"name": name, "optional": !self.waits_for_config_map}}));
+        let entry = wanted.zip(self.supply).filter(|_| !is_there).map(|(name, supply)| {
+            serde_json::json!({"configMapRef": {"name": name, "optional": !(self.waits_for)(supply.variables)}})
+        });
         let unwanted = |source: &VariableSource| variables_config_map(source).is_some() && !(is_there && by_config_map);
         patch.edit_list(
             &[pointer, "/envFrom"].concat(),

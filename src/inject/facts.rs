@@ -6,17 +6,20 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::freshness::{Freshness, TIME_TO_ASK};
 use super::view::Pod;
+use super::{Availability, delivery};
 use crate::api::status::TrustStatus;
+use crate::api::trust::Delivery;
 use crate::k8s::Remote;
 use crate::k8s::caches::{Caches, Namespace};
 use crate::policy::compiled::Policy;
 use crate::policy::names;
-use crate::policy::selection::{Offer, Selection};
+use crate::policy::selection::Offer;
 use crate::publish::config_maps;
+use crate::publish::projections::MAX_ADMITTED;
 
 /// It is below the API server's timeout for the webhook.
 const DEADLINE: Duration = Duration::from_secs(4);
@@ -42,7 +45,9 @@ struct Matching {
 
 pub struct Found {
     matches: Vec<Matching>,
-    pub blocked_variables: Vec<(String, String)>,
+    deadline: Instant,
+    /// The ConfigMaps that are made for pods alone and that the API server refuses, each with the cause.
+    refused: Vec<(String, String)>,
 }
 
 pub struct Lookup<'a> {
@@ -64,25 +69,54 @@ impl Lookup<'_> {
         };
         let mut policies = caches.policies_in(name, &namespace.labels);
         policies.retain(|policy| policy.spec.trust.pod_selector.matches(pod.labels()));
-        let mut found = self.cached(policies);
-        if found.matches.iter().any(Matching::awaits_first_status) {
-            let policies: Vec<_> = found.matches.into_iter().map(|it| it.policy).collect();
-            let _ =
-                timeout_at(deadline.min(Instant::now() + WAIT_FOR_STATUS), Box::pin(self.first_statuses(&policies)))
-                    .await;
-            found = self.cached(policies);
+        let mut matches = self.cached(policies);
+        let again = |matches: Vec<Matching>| self.cached(matches.into_iter().map(|it| it.policy).collect());
+        let says_projected = |it: &Matching| it.policy.spec.trust.delivery == Some(Delivery::Projected);
+        let may_project =
+            delivery::asked_by(pod) == Ok(Some(Delivery::Projected)) || matches.iter().any(says_projected);
+        if matches.iter().any(|it| it.awaits_first_status(may_project)) {
+            let policies: Vec<_> = matches.iter().map(|it| it.policy.clone()).collect();
+            let patience = deadline.min(Instant::now() + WAIT_FOR_STATUS);
+            let _ = timeout_at(patience, Box::pin(self.first_statuses(&policies, may_project))).await;
+            matches = again(matches);
         }
         let patience = deadline.min(Instant::now() + WAIT_FOR_BUNDLE);
         let may_mend = |it: &Matching| it.is_foreign && it.status.bundle_digest.is_some();
-        while self.is_required && self.is_new_pod && found.matches.iter().any(may_mend) && Instant::now() < patience {
+        while self.is_required && self.is_new_pod && matches.iter().any(may_mend) && Instant::now() < patience {
             sleep(LOOK_EVERY).await;
-            found = self.cached(found.matches.into_iter().map(|it| it.policy).collect());
+            matches = again(matches);
         }
-        if self.is_new_pod && (self.is_required || found.matches.iter().any(|it| it.published.is_none())) {
-            // When in doubt, inject: the controller keeps trying, and the kubelet waits for it.
-            let _ = timeout_at(deadline, Box::pin(self.find_obstacles(pod, &mut found))).await;
+        if self.is_new_pod && (self.is_required || matches.iter().any(|it| it.published.is_none())) {
+            Box::pin(self.find_obstacles(&mut matches, deadline)).await;
         }
-        Ok(found)
+        Ok(Found { matches, deadline, refused: Vec::new() })
+    }
+
+    /// For a complete store or a ConfigMap of variables.
+    pub fn availability(&self, found: &Found, name: &str) -> Availability {
+        let Caches { published, made_from, .. } = self.caches;
+        if let Some((_, cause)) = found.refused.iter().find(|(refused, _)| refused == name) {
+            return Availability::Blocked(cause.clone());
+        }
+        match (published.get(self.namespace, name), name.strip_prefix(names::VARIABLES)) {
+            (Some(held), Some(wanted)) if held != wanted => Availability::Blocked("it has other contents".into()),
+            (Some(_), _) => Availability::Present(made_from.get(self.namespace, name)),
+            (None, None) if made_from.rows(self.namespace).len() >= MAX_ADMITTED => {
+                Availability::Blocked(format!("the namespace has the limit of {MAX_ADMITTED} complete stores"))
+            }
+            (None, _) => Availability::Coming,
+        }
+    }
+
+    /// Tries those of these ConfigMaps that are yet to be made. Returns whether one is refused, which changes the facts.
+    pub async fn learn_of_refusals(&self, found: &mut Found, mut names: Vec<String>) -> bool {
+        names.retain(|name| matches!(self.availability(found, name), Availability::Coming));
+        if names.is_empty() {
+            return false;
+        }
+        let (known, doubtful) = (found.refused.len(), names.into_iter().map(|name| (name, false)).collect());
+        found.refused.extend(Box::pin(self.refusals(doubtful, found.deadline)).await);
+        found.refused.len() > known
     }
 
     /// Returns the namespace as it is now. Where trust is required, it also lets the caches' policies catch up.
@@ -102,7 +136,7 @@ impl Lookup<'_> {
         live.or_else(|cause| known.ok_or_else(|| format!("namespace {name} cannot be read: {cause}")))
     }
 
-    fn cached(&self, policies: Vec<Arc<Policy>>) -> Found {
+    fn cached(&self, policies: Vec<Arc<Policy>>) -> Vec<Matching> {
         let to_match = |policy: Arc<Policy>| {
             let (caches, id) = (self.caches, &policy.id);
             let (status, published) = (caches.status(id), caches.published.get(self.namespace, &policy.config_map));
@@ -113,55 +147,46 @@ impl Lookup<'_> {
             let is_foreign = published.is_some() && published != status.bundle_digest && !is_earlier();
             Matching { policy, status, published, is_foreign, obstacle: None }
         };
-        Found { matches: policies.into_iter().map(to_match).collect(), blocked_variables: Vec::new() }
+        policies.into_iter().map(to_match).collect()
     }
 
-    async fn first_statuses(&self, policies: &[Arc<Policy>]) {
+    async fn first_statuses(&self, policies: &[Arc<Policy>], may_project: bool) {
         loop {
             let changed = self.caches.policy_seen.notified();
-            if !self.cached(policies.to_vec()).matches.iter().any(Matching::awaits_first_status) {
+            if !self.cached(policies.to_vec()).iter().any(|it| it.awaits_first_status(may_project)) {
                 return;
             }
             changed.await;
         }
     }
 
-    async fn find_obstacles(&self, pod: &Pod, Found { matches, blocked_variables }: &mut Found) {
+    async fn find_obstacles(&self, matches: &mut [Matching], deadline: Instant) {
         let mut doubtful = Vec::new();
-        for (index, it) in matches.iter_mut().enumerate().filter(|(_, it)| it.offer().obstacle.is_none()) {
+        for it in matches.iter_mut().filter(|it| it.offer().obstacle.is_none()) {
             let (wanted, published) = (it.status.bundle_digest.as_deref(), it.published.as_deref());
             if published.is_none() || (self.is_required && published != wanted) {
-                doubtful.push((Some(index), it.policy.config_map.clone(), published.is_some()));
+                doubtful.push((it.policy.config_map.clone(), published.is_some()));
             }
             // The pod would not wait for the right contents, but start with these.
             if self.is_required && it.is_foreign {
                 it.obstacle = Some("its bundle has not reached the namespace yet; see its status".into());
             }
         }
-        if self.is_required && pod.all_containers().any(|container| !container.env_from.is_empty()) {
-            let settings = Selection::new(matches.iter().map(Matching::offer), pod.labels()).settings;
-            for variables in settings.sets_of_variables() {
-                let name = variables.config_map();
-                match self.caches.published.get(self.namespace, &name) {
-                    None => doubtful.push((None, name, false)),
-                    Some(found) if found != variables.digest => {
-                        blocked_variables.push((name, "it has other contents".into()));
-                    }
-                    Some(_) => {}
-                }
+        for (name, cause) in self.refusals(doubtful, deadline).await {
+            if let Some(it) = matches.iter_mut().find(|it| it.policy.config_map == name) {
+                it.obstacle = Some(cause);
             }
         }
-        let dry_runs = doubtful.into_iter().map(|(index, name, exists)| {
-            async move { (index, config_maps::refusal(self.remote, self.namespace, &name, exists).await, name) }.boxed()
+    }
+
+    /// Which of these ConfigMaps, each with whether it exists, cannot be written, and why. In doubt one can: the
+    /// controller keeps trying, and the kubelet waits for it.
+    async fn refusals(&self, doubtful: Vec<(String, bool)>, deadline: Instant) -> Vec<(String, String)> {
+        let dry_runs = doubtful.into_iter().map(|(name, exists)| {
+            async move { config_maps::refusal(self.remote, self.namespace, &name, exists).await.map(|it| (name, it)) }.boxed()
         });
-        let mut dry_runs = stream::iter(dry_runs.collect::<Vec<_>>()).buffer_unordered(DRY_RUNS_AT_ONCE);
-        while let Some((index, refusal, name)) = dry_runs.next().await {
-            match (index.and_then(|index| matches.get_mut(index)), refusal) {
-                (Some(it), Some(cause)) => it.obstacle = Some(cause),
-                (None, Some(cause)) => blocked_variables.push((name, cause)),
-                (_, None) => {}
-            }
-        }
+        let answers = stream::iter(dry_runs.collect::<Vec<_>>()).buffer_unordered(DRY_RUNS_AT_ONCE);
+        answers.take_until(sleep_until(deadline)).filter_map(std::future::ready).collect().await
     }
 }
 
@@ -172,10 +197,10 @@ impl Found {
 }
 
 impl Matching {
-    /// Pods wait for a TrustPolicy anyway.
-    fn awaits_first_status(&self) -> bool {
+    /// A pod can wait for a TrustPolicy on its node, but not as a `Projected` one.
+    fn awaits_first_status(&self, may_project: bool) -> bool {
         self.status.observed_generation == 0
-            && self.policy.id.is_cluster()
+            && (self.policy.id.is_cluster() || may_project)
             && Timestamp::now().duration_since(self.policy.created) < NEW_FOR
     }
 

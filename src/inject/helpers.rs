@@ -12,10 +12,17 @@ use super::variable::RECORDED;
 use super::view::{Container, Pod, SeLinux};
 use super::{Grant, Options};
 use crate::contract;
-use crate::policy::names::BUNDLE_KEY;
+use crate::policy::names::{BUNDLE_KEY, TRUSTSTORE_KEY};
 
 /// A mount here keeps the ServiceAccount's token out of a helper.
 const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+/// What the families of images have in the folder that a complete store hides.
+const OTHER_NAMES: [(&str, &str); 4] = [
+    (BUNDLE_KEY, "ca-certificates.crt"),
+    (BUNDLE_KEY, "ca-bundle.crt"),
+    (BUNDLE_KEY, "ca-bundle.trust.crt"),
+    (TRUSTSTORE_KEY, "java/cacerts"),
+];
 /// More than Linux has. Each is copied to every helper.
 const MAX_CAPABILITIES: usize = 64;
 
@@ -95,13 +102,18 @@ enum VolumeSource<'a> {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 enum NewProjection<'a> {
-    ConfigMap { name: &'a str, items: [NewItem<'a>; 1] },
+    ConfigMap {
+        name: &'a str,
+        /// Without any, every key is a file.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        items: Vec<NewItem<'a>>,
+    },
 }
 
 #[derive(Serialize)]
 struct NewItem<'a> {
     key: &'static str,
-    path: &'a str,
+    path: Cow<'a, str>,
 }
 
 /// The installer if there is one, then one helper for each store.
@@ -205,10 +217,17 @@ pub fn mount<'a>(name: &'a str, mount_path: &'static str, read_only: bool) -> Ne
 }
 
 pub fn volume<'a>(name: &'a str, plan: &Plan, grant: &Grant<'a>, options: &'a Options) -> NewVolume<'a> {
-    let source = if name == plan.roots_volume {
-        let projection =
-            |&(name, _)| NewProjection::ConfigMap { name, items: [NewItem { key: BUNDLE_KEY, path: name }] };
-        VolumeSource::Projected { sources: grant.bundles.iter().map(projection).collect() }
+    let bundles = |folder: &'static str| {
+        let item = move |name: &'a str| NewItem { key: BUNDLE_KEY, path: [folder, name].concat().into() };
+        grant.bundles.iter().map(move |&(name, _)| NewProjection::ConfigMap { name, items: vec![item(name)] })
+    };
+    let source = if let Some(name) = grant.projection {
+        let other_names = OTHER_NAMES.map(|(key, path)| NewItem { key, path: path.into() });
+        let complete = [Vec::new(), other_names.into()].map(|items| NewProjection::ConfigMap { name, items });
+        // The policies' own ConfigMaps tell the controller, in a field that no one can change, what the store is made of.
+        VolumeSource::Projected { sources: complete.into_iter().chain(bundles(".policies/")).collect() }
+    } else if name == plan.roots_volume {
+        VolumeSource::Projected { sources: bundles("").collect() }
     } else if plan.is_image_volume(name) {
         VolumeSource::Image { reference: &options.init_image, pull_policy: options.pull_policy.as_deref() }
     } else {

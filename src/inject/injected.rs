@@ -7,9 +7,10 @@ use super::variable::RECORDED;
 use super::view::{Container, Mount, Pod, VariableSource, Volume};
 use crate::contract;
 use crate::contract::steering::{BORROWED_CERTS, LINKS_MOUNT};
+use crate::policy::bundle_list::BundleList;
 use crate::policy::names::{self, STORE};
 
-/// `config map=digest` for each bundle at admission, joined by commas. The digest is empty if the pod had to wait.
+/// The `BundleList` at admission. A digest is empty if the pod had to wait.
 pub const BUNDLES: &str = "rootgraft.dev/bundles";
 /// The digest of the settings.
 pub const SETTINGS: &str = "rootgraft.dev/settings";
@@ -75,9 +76,12 @@ impl<'a> Injected<'a> {
             all_mounts.get(&(volume.name.as_str(), by_helpers)).into_iter().flatten()
         };
         let is_unmounted = |volume| mounts(volume, false).next().is_none();
+        let is_ours = |name: &str| names::is_published(name) || name.starts_with(names::OFFLINE);
         let is_roots = |volume: &'a Volume| {
-            let is_ours = |name: &str| names::is_published(name) || name.starts_with(names::OFFLINE);
             volume.name.starts_with(ROOTS_VOLUME) && is_unmounted(volume) && volume.projected_config_maps().any(is_ours)
+        };
+        let is_complete_store = |volume: &Volume| {
+            volume.name.starts_with(STORE) && volume.projected_config_maps().next().is_some_and(is_ours)
         };
         // A copy can lose the helpers and keep their volumes, which are then known by their shape.
         let is_orphaned = !pod.spec.init_containers.iter().any(is_helper) && candidates().any(is_roots);
@@ -90,8 +94,9 @@ impl<'a> Injected<'a> {
                 || (volume.empty_dir.is_some() && (is_bin || (is_store && has_digest)))
                 || (volume.image.is_some() && is_bin)
         };
-        let ours =
-            candidates().filter(|volume| mounts(volume, true).next().is_some() || (is_orphaned && is_orphan(volume)));
+        let ours = candidates().filter(|volume| {
+            mounts(volume, true).next().is_some() || is_complete_store(volume) || (is_orphaned && is_orphan(volume))
+        });
         Self { pod, volumes: ours.map(|volume| volume.name.as_str()).collect() }
     }
 
@@ -106,6 +111,11 @@ impl<'a> Injected<'a> {
     /// The volume of the store that a container mounts.
     pub fn store_of(&self, container: &'a Container) -> Option<&'a str> {
         container.volume_mounts.iter().find(|mount| self.has_mount(mount)).map(|mount| mount.name.as_str())
+    }
+
+    /// Whether this store of the pod's is a complete one from a ConfigMap.
+    pub fn is_projected(&self, store: &str) -> bool {
+        self.pod.spec.volumes.iter().any(|volume| volume.name == store && volume.projected.is_some())
     }
 
     pub fn is_steered(&self, container: &Container) -> bool {
@@ -150,7 +160,6 @@ impl<'a> Injected<'a> {
 
     /// The digest that each bundle had at admission, if it had one.
     pub fn admitted_digests(&self) -> BTreeMap<&'a str, &'a str> {
-        let entries = self.pod.annotation(BUNDLES).unwrap_or_default().split(',');
-        entries.filter_map(|entry| entry.split_once('=')).filter(|(_, digest)| !digest.is_empty()).collect()
+        BundleList(self.pod.annotation(BUNDLES).unwrap_or_default()).digests().collect()
     }
 }

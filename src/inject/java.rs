@@ -63,3 +63,14 @@ impl<'a> JavaChoice<'a> {
         choice
     }
 }
+
+/// For a container with no helper, which could read its options or give our truststore its password.
+pub fn may_choose_truststore(container: &Container, layout: &Layout) -> bool {
+    let is_doubtful = |variable: &Variable| {
+        let value = variable.value.as_deref().unwrap_or_default();
+        [JAVA_TOOL_OPTIONS, LAST_JAVA_OPTIONS].contains(&variable.name.as_str())
+            && !variable.names_our_files()
+            && (variable.value_from.is_some() || value.contains("javax.net.ssl.trustStorePassword="))
+    };
+    JavaChoice::of(container, layout).keeps_truststore || container.env.iter().any(is_doubtful)
+}

@@ -6,6 +6,7 @@
 
 mod annotations;
 pub mod decision;
+pub mod delivery;
 pub mod detection;
 mod edit;
 mod environment;
@@ -31,6 +32,8 @@ mod tests;
 pub mod variable;
 pub mod view;
 
+use std::sync::Arc;
+
 use self::features::PodFeatures;
 use self::injected::Injected;
 use self::plan::Plan;
@@ -51,15 +54,27 @@ pub struct Options {
     pub fixed_mounts: Vec<String>,
 }
 
+/// Whether a pod can count on one of our ConfigMaps.
+pub enum Availability {
+    /// With the `BundleList` of a complete store.
+    Present(Option<Arc<str>>),
+    /// The controller makes it once a pod names it.
+    Coming,
+    Blocked(String),
+}
+
 /// What the policies give a pod.
 pub struct Grant<'a> {
     /// Each ConfigMap's name and its present digest, which is empty if the pod has to wait for it.
     pub bundles: Vec<(&'a str, &'a str)>,
+    /// The ConfigMap of the complete store that the pod mounts, if it is `Projected`.
+    pub projection: Option<&'a str>,
     pub settings: &'a Settings,
     /// Starts the name of a ConfigMap of variables.
     pub variables_prefix: &'a str,
-    /// Whether a container is kept from starting until that ConfigMap is there.
-    pub waits_for_variables: bool,
+    /// That of a ConfigMap, by its name.
+    pub availability: &'a dyn Fn(&str) -> Availability,
+    pub is_required: bool,
     pub features: PodFeatures,
     /// `None` if the namespace's LimitRanges are not known.
     pub floors: Option<&'a Floors>,
@@ -67,8 +82,16 @@ pub struct Grant<'a> {
     pub is_admission: bool,
 }
 
+impl Grant<'_> {
+    fn availability_of(&self, variables: &Variables) -> Availability {
+        (self.availability)(&[self.variables_prefix, &variables.digest].concat())
+    }
+}
+
 pub struct Injection<'a> {
     pub patch: Patch,
+    /// Whether any container gets a store.
+    pub is_injected: bool,
     pub warnings: Vec<String>,
     /// The variables that some container now reads from a ConfigMap.
     pub variables: Vec<&'a Variables>,
@@ -80,7 +103,9 @@ pub struct Injection<'a> {
 pub fn inject<'a>(pod: &'a Pod, injected: &Injected<'a>, grant: &Grant<'a>, options: &'a Options) -> Injection<'a> {
     let mut plan = Plan::new(pod, injected, grant, options);
     let (warnings, unreachable) = (std::mem::take(&mut plan.warnings), std::mem::take(&mut plan.unreachable));
-    let mut injection = Injection { patch: Patch::default(), warnings, variables: Vec::new(), unreachable };
+    let is_injected = !plan.targets.is_empty();
+    let mut injection =
+        Injection { patch: Patch::default(), is_injected, warnings, variables: Vec::new(), unreachable };
     edit::Editor { pod, injected, grant, options, plan: &plan }.write(&mut injection);
     injection
 }

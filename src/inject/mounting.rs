@@ -47,6 +47,8 @@ pub enum Mounting {
     Fixed,
     /// The whole volume, at `OWN_MOUNT` alone. The container can start on its image's store before its helper has run.
     Beside,
+    /// A complete store from a ConfigMap, as a whole volume, since the kubelet refreshes no `subPath`.
+    Projected,
 }
 
 /// What a pod, and the installer, say of its mounts.
@@ -57,7 +59,7 @@ pub struct Wishes<'a> {
 }
 
 impl<'a> Wishes<'a> {
-    pub fn of(pod: &'a Pod, options: &Options) -> Self {
+    pub fn of(pod: &'a Pod, options: &Options, is_projected: bool) -> Self {
         let mut warnings = Vec::new();
         // Only `*` matches a pod without one.
         let class = pod.spec.runtime_class_name.as_deref().unwrap_or_default();
@@ -74,7 +76,9 @@ impl<'a> Wishes<'a> {
         let count = stores.len();
         stores.truncate(MAX_STORES);
         stores.retain(|path| path.starts_with('/') && path.len() <= MAX_PATH && !path.contains('\0'));
-        if is_fixed && count > 0 {
+        if is_projected && count > 0 {
+            warnings.push(format!("the annotation {STORES} is ignored, since the pod is Projected"));
+        } else if is_fixed && count > 0 {
             warnings.push(format!("the annotation {STORES} is ignored, since the pod's mounts are fixed"));
         } else if stores.len() < count {
             warnings
@@ -87,7 +91,7 @@ impl<'a> Wishes<'a> {
 impl Mounting {
     pub fn choose(pod: &Pod, container: &Container, layout: &mut Layout, wishes: &Wishes, may_run_first: bool) -> Self {
         // The whole volume shows the links, so it must be read-only, and then has no room for a mount point.
-        let fits_beside = layout.blocks_variables.is_none() && !layout.nests_in_own;
+        let fits_beside = layout.blocks_variables.is_none() && layout.inside_own.is_none();
         if wishes.is_fixed || layout.blocks_steering || (may_run_first && !fits_beside) {
             return Self::Fixed;
         }
@@ -115,7 +119,8 @@ impl Mounting {
             Self::Steered(steering) => {
                 let part = |name| Some(Cow::from(steering.part(name)));
                 let slots = steering.slots().map(|slot| mount(slot.mount_path, part(slot.name()), !slot.is_writable));
-                let own = layout.blocks_variables.is_none().then(|| mount(OWN_MOUNT, part(OWN), !layout.nests_in_own));
+                let own =
+                    layout.blocks_variables.is_none().then(|| mount(OWN_MOUNT, part(OWN), layout.inside_own.is_none()));
                 [mount(LINKS_MOUNT, part(LINKS), true)].into_iter().chain(slots).chain(own).collect()
             }
             // Writable, so that the runtime can make the user's mount points and update-ca-certificates still works.
@@ -124,6 +129,7 @@ impl Mounting {
                 layout.paths.iter().map(|path| mount(path, anchors(path), false)).collect()
             }
             Self::Beside => vec![mount(OWN_MOUNT, None, true)],
+            Self::Projected => layout.paths.iter().map(|path| mount(path, None, true)).collect(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::injected::Injected;
 use super::view::{Container, Pod};
-use crate::contract::steering::LINKS_MOUNT;
+use crate::contract::steering::{CERTS, LINKS_MOUNT};
 use crate::contract::{ANCHOR_MOUNTS, OWN_MOUNT, SYSTEM_MOUNTS};
 
 /// Folders that our store lands on in some family of images.
@@ -51,8 +51,12 @@ pub struct Layout<'a> {
     pub blocks_variables: Option<&'a str>,
     /// Whether the runtime will make mount points inside the store, which other containers must then not share.
     pub nests: bool,
-    /// Whether it will make one in `OWN_MOUNT`.
-    pub nests_in_own: bool,
+    /// A mount of the user's for which it will make one in `OWN_MOUNT`.
+    pub inside_own: Option<&'a str>,
+    /// The same for the system's store.
+    inside_system: Option<&'a str>,
+    /// That mount, if it keeps a complete store from `CERTS`.
+    blocks_projection: Option<&'a str>,
     /// Whether a mount of the user's takes the place of our links.
     pub blocks_steering: bool,
     /// The user's mounts that the helper has to keep clear of.
@@ -94,7 +98,10 @@ impl<'a> Layout<'a> {
             .find_map(|folder| below(path, folder))
             .filter(|rest| !rest.is_empty());
         self.nests |= inside.is_some();
-        self.nests_in_own |= inside.is_some() && below(path, OWN_MOUNT).is_some();
+        if inside.is_some() {
+            *if below(path, OWN_MOUNT).is_some() { &mut self.inside_own } else { &mut self.inside_system } =
+                Some(written);
+        }
         self.blocks_steering |= path.is_empty() || below(path, LINKS_MOUNT).is_some();
         // The helper keeps out of this folder anyway, and nearly every pod has its token there.
         if below(path, "/var/run").is_none() {
@@ -118,11 +125,20 @@ impl<'a> Layout<'a> {
         }
     }
 
+    /// A complete store has two places. The kubelet makes it read-only, so no mount point can be made in it.
+    pub fn keep_for_projection(&mut self) {
+        self.blocks_variables = self.blocks_variables.or(self.inside_own);
+        self.blocks_projection = self.inside_system.filter(|_| self.own_store.is_none());
+        let is_free = [(CERTS, self.inside_system.is_none()), (OWN_MOUNT, self.blocks_variables.is_none())];
+        self.paths.retain(|path| is_free.contains(&(path, true)));
+    }
+
     pub fn warnings(&self, container: &str) -> impl Iterator<Item = String> {
         let consequences = [
             (self.own_store, "a trust store; that store wins, and no variable that would replace it is set"),
             (self.own_truststore, "Java's truststore; Java keeps using it"),
             (self.blocks_variables, "/var/run/rootgraft; no trust variable is set"),
+            (self.blocks_projection, "part of a store; under Projected, only the variables then lead to the roots"),
         ];
         consequences.into_iter().filter_map(move |(path, consequence)| {
             Some(format!("container {container} has its own mount at {}, which covers {consequence}", path?))

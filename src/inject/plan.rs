@@ -17,6 +17,8 @@ pub struct Plan<'a> {
     pub bin_volume: String,
     pub roots_volume: String,
     pub stores: Vec<Store<'a>>,
+    /// The one volume of a `Projected` pod, which has none of the above.
+    pub projected_volume: Option<String>,
     pub targets: Vec<Recipient<'a>>,
     /// The stores that the pod's annotation names.
     pub extra_stores: Vec<&'a str>,
@@ -44,10 +46,15 @@ pub struct Recipient<'a> {
 impl<'a> Plan<'a> {
     pub fn new(pod: &'a Pod, injected: &Injected, grant: &Grant<'a>, options: &'a Options) -> Self {
         let free = |name: &str| free_name(pod, injected, name);
-        let wishes = Wishes::of(pod, options);
+        let wishes = Wishes::of(pod, options, grant.projection.is_some());
         // containerd before 2.3 cannot map an image volume into a user namespace, and a sandbox may not see one.
         let uses_image_volume = grant.features.image_volumes && pod.spec.host_users != Some(false) && !wishes.is_fixed;
+        // Named after all that decides the variables, as a store is.
+        let projected_volume = grant.projection.map(|name| {
+            store_name(pod, injected, &[name, &grant.settings.digest, &grant.settings.proxy.digest].join(" "))
+        });
         let mut plan = Self {
+            projected_volume,
             installer: (!uses_image_volume).then(|| free(injected::INSTALLER)),
             bin_volume: free(injected::BIN_VOLUME),
             roots_volume: free(injected::ROOTS_VOLUME),
@@ -60,7 +67,9 @@ impl<'a> Plan<'a> {
         for container in Skipped::in_pod(pod, &options.exemptions).others().filter(|_| !grant.bundles.is_empty()) {
             plan.serve(pod, injected, grant, &wishes, container);
         }
-        if !plan.stores.is_empty() {
+        if plan.targets.is_empty() {
+            plan.projected_volume = None;
+        } else {
             plan.warnings.extend(wishes.warnings);
             plan.extra_stores = wishes.stores;
         }
@@ -69,13 +78,23 @@ impl<'a> Plan<'a> {
 
     fn serve(&mut self, pod: &Pod, injected: &Injected, grant: &Grant<'a>, wishes: &Wishes, container: &'a Container) {
         let mut layout = Layout::of(pod, injected, container);
+        if self.projected_volume.is_some() {
+            layout.keep_for_projection();
+        }
         self.warnings.extend(layout.warnings(&container.name));
         if layout.paths.is_empty() {
             return self.unreachable.push(&container.name);
         }
+        let supply_for = |layout: &Layout, mounting: &Mounting| {
+            Supply::choose(container, layout, mounting, grant.settings, grant.features.env_files)
+        };
+        if let Some(store) = self.projected_volume.clone() {
+            let supply = supply_for(&layout, &Mounting::Projected);
+            return self.targets.push(Recipient { container, store, layout, mounting: Mounting::Projected, supply });
+        }
         let may_run_first = grant.is_admission && may_run_first(pod, injected, container);
         let mut mounting = Mounting::choose(pod, container, &mut layout, wishes, may_run_first);
-        let supply = Supply::choose(container, &layout, &mounting, grant);
+        let supply = supply_for(&layout, &mounting);
         if let Mounting::Steered(steering) = &mut mounting {
             steering.variables = supply.route();
         }
@@ -97,7 +116,7 @@ impl<'a> Plan<'a> {
             grant.settings.digest,
             grant.settings.proxy.digest
         );
-        let name = free_name(pod, injected, &[STORE, &digest(identity.as_bytes())[..injected::STORE_DIGITS]].concat());
+        let name = store_name(pod, injected, &identity);
         match self.stores.iter_mut().find(|store| store.name == name) {
             Some(store) if memory_limit(container) > memory_limit(store.model) => store.model = container,
             Some(_) => {}
@@ -114,7 +133,7 @@ impl<'a> Plan<'a> {
 
     /// Those of `volumes` that have contents of their own on the node.
     pub fn local_volumes(&self) -> impl Iterator<Item = &str> {
-        self.volumes().filter(|name| *name != self.roots_volume)
+        self.volumes().filter(|name| *name != self.roots_volume && self.projected_volume.is_none())
     }
 
     pub fn is_image_volume(&self, name: &str) -> bool {
@@ -127,8 +146,13 @@ impl<'a> Plan<'a> {
 
     pub fn volumes(&self) -> impl Iterator<Item = &str> {
         let shared = (!self.stores.is_empty()).then_some([&self.bin_volume, &self.roots_volume]);
-        shared.into_iter().flatten().chain(self.stores.iter().map(|store| &store.name)).map(String::as_str)
+        let stores = self.stores.iter().map(|store| &store.name).chain(&self.projected_volume);
+        shared.into_iter().flatten().chain(stores).map(String::as_str)
     }
+}
+
+fn store_name(pod: &Pod, injected: &Injected, identity: &str) -> String {
+    free_name(pod, injected, &[STORE, &digest(identity.as_bytes())[..injected::STORE_DIGITS]].concat())
 }
 
 fn free_name(pod: &Pod, injected: &Injected, wanted: &str) -> String {

@@ -1,7 +1,7 @@
 //! Which of the policies' variables a container gets, and by what route.
 
-use super::Grant;
 use super::injected::own_sources;
+use super::java::may_choose_truststore;
 use super::mounting::Mounting;
 use super::mounts::Layout;
 use super::view::Container;
@@ -35,8 +35,13 @@ impl<'a> Supply<'a> {
         Self { variables, kept_out: Vec::new(), file: None, spare: &[] }
     }
 
-    pub fn choose(container: &Container, layout: &Layout, mounting: &Mounting, grant: &Grant<'a>) -> Self {
-        let settings = grant.settings;
+    pub fn choose(
+        container: &Container,
+        layout: &Layout,
+        mounting: &Mounting,
+        settings: &'a Settings,
+        env_files: bool,
+    ) -> Self {
         let mut supply = Self::plain(permitted(layout, settings));
         if matches!(mounting, Mounting::Fixed) {
             return supply;
@@ -45,15 +50,17 @@ impl<'a> Supply<'a> {
         supply.kept_out = RELATED.into_iter().filter(|(theirs, _)| sets(theirs)).map(|(_, ours)| ours).collect();
         let (has_all, has_sources) =
             (std::ptr::eq(supply.variables, &raw const settings.all), own_sources(container).next().is_some());
+        if has_all && matches!(mounting, Mounting::Projected) {
+            supply.variables = &settings.projected;
+            supply.kept_out.extend(may_choose_truststore(container, layout).then_some(JDK_JAVA_OPTIONS));
+        }
         // Our ConfigMaps hold whole sets, from which none can be kept out.
         if has_all && has_sources && !supply.kept_out.is_empty() {
             supply.variables = &settings.additive;
         }
         match mounting {
             // `env` beats `envFrom`, whose keys the helper cannot see.
-            Mounting::Steered(steering)
-                if grant.features.env_files && !has_sources && layout.blocks_variables.is_none() =>
-            {
+            Mounting::Steered(steering) if env_files && !has_sources && layout.blocks_variables.is_none() => {
                 supply.file = Some(steering.part(ENV_FILE));
                 supply.spare = if has_all { &settings.spare } else { &[] };
             }

@@ -58,7 +58,11 @@ fn as_pod(object: &Value) {
         bundles: vec![("rootgraft-cluster-p", "")],
         settings: &settings,
         variables_prefix: names::VARIABLES,
-        waits_for_variables: false,
+        projection: inject::delivery::asked_by(&view)
+            .is_ok_and(|asked| asked.is_some())
+            .then_some("rootgraft-projected-0"),
+        availability: &|_| inject::Availability::Coming,
+        is_required: false,
         features: inject::features::PodFeatures { env_files: true, image_volumes: false },
         floors: Some(&inject::resources::Floors::default()),
         is_admission: true,

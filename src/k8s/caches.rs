@@ -47,6 +47,8 @@ pub struct Caches {
     pub label_policies: Table<String, Arc<LabelPolicy>>,
     /// The fingerprint of each published ConfigMap. Keeping their contents would let tenants fill our memory.
     pub published: Table<String, String>,
+    /// The `BundleList` of each of those that is a complete store.
+    pub made_from: Table<String, Arc<str>>,
     pub limit_ranges: Table<String, Floors>,
     pub deleted: Mutex<Deleted>,
     /// The addresses by which pods reach the API server.

@@ -31,6 +31,9 @@ use crate::policy::object::PolicyObject;
 const RETRIES: ExponentialBuilder =
     ExponentialBuilder::new().with_min_delay(Duration::from_millis(200)).with_max_delay(Duration::from_secs(2));
 
+/// Room for hundreds of policies. Anyone can write a ConfigMap while our guard is away.
+const MAX_MADE_FROM: usize = 32 << 10;
+
 #[derive(Clone, Copy)]
 enum CachedKind {
     Namespace,
@@ -133,7 +136,12 @@ fn see_config_map(caches: &Caches, mirror: &Mirror, sighting: &Sighting) {
     {
         caches.deleted.lock().insert(&seen.namespace, &seen.name, data, Instant::now());
     }
-    mirror.apply(&caches.published, sighting, |seen| published_data(seen).map(|data| names::fingerprint(&data)));
+    let data = if let Sighting::Present(seen) = sighting { published_data(seen) } else { None };
+    mirror.apply(&caches.made_from, sighting, |seen| {
+        let list = data.as_ref().filter(|_| seen.name.starts_with(names::PROJECTED))?.get(names::MADE_FROM_KEY);
+        Some(list.filter(|list| list.len() <= MAX_MADE_FROM).map_or("", String::as_str).into())
+    });
+    mirror.apply(&caches.published, sighting, |_| data.as_ref().map(names::fingerprint));
 }
 
 fn published_data(seen: &Seen) -> Option<BTreeMap<String, String>> {
@@ -143,8 +151,10 @@ fn published_data(seen: &Seen) -> Option<BTreeMap<String, String>> {
         data: BTreeMap<String, String>,
         binary_data: BTreeMap<String, String>,
     }
-    let Fields { mut data, binary_data } = names::is_published(&seen.name).then(|| seen.parse())??;
-    // We write no binary data, so any makes the ConfigMap differ from what it should be.
+    let Fields { mut data, mut binary_data } = names::is_published(&seen.name).then(|| seen.parse())??;
+    data.entry(names::TRUSTSTORE_KEY.into()).and_modify(String::clear);
+    data.extend(binary_data.remove_entry(names::TRUSTSTORE_KEY));
+    // We write no other binary data, so any makes the ConfigMap differ from what it should be.
     data.extend(binary_data.into_keys().map(|key| (key, String::new())));
     // Nor must a bundle that has lost its key pass for an empty one.
     if data.is_empty() && !seen.name.starts_with(names::VARIABLES) {

@@ -38,6 +38,7 @@ pub struct Metrics {
     pub policy_expiry: Family<PolicyLabels, Gauge>,
     pub stale_pods: Family<PolicyLabels, Gauge>,
     pub missed_pods: Family<PolicyLabels, Gauge>,
+    pub refreshed_pods: Family<PolicyLabels, Gauge>,
     /// By `policy`.
     pub violating_namespaces: Family<[(&'static str, String); 1], Gauge>,
 }
@@ -62,6 +63,7 @@ impl Default for Metrics {
             policy_expiry: add(r, "policy_expiry_timestamp_seconds", "Earliest expiry in a trust policy's bundle"),
             stale_pods: add(r, "stale_pods", "Pods that run with an outdated bundle or outdated settings"),
             missed_pods: add(r, "missed_pods", "Pods that a trust policy matches but did not reach"),
+            refreshed_pods: add(r, "refreshed_pods", "Projected pods that started with an earlier bundle"),
             violating_namespaces: add(r, "violating_namespaces", "Namespaces that break a label policy"),
             registry,
         }

@@ -88,6 +88,7 @@ impl Policy {
             || trust.public_roots.is_some()
             || trust.variables.is_some()
             || trust.proxy.is_some()
+            || trust.delivery.is_some()
     }
 
     pub fn origins(&self) -> impl Iterator<Item = (usize, Origin<'_>)> {

@@ -5,8 +5,8 @@ use std::sync::{Arc, LazyLock};
 
 use super::compiled::Policy;
 use super::settings::{Settings, Variables};
-use crate::api::trust::{PublicRoots, TrustPolicySpec, known_variables};
-use crate::contract::{self, ADDITIVE_VARIABLES, JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, digest};
+use crate::api::trust::{Delivery, PublicRoots, TrustPolicySpec, known_variables};
+use crate::contract::{self, ADDITIVE_VARIABLES, HTTPLIB2_CA_CERTS, JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, digest};
 
 const DEFAULT_VARIABLES: [&str; 6] = [
     "SSL_CERT_FILE",
@@ -17,7 +17,7 @@ const DEFAULT_VARIABLES: [&str; 6] = [
     JDK_JAVA_OPTIONS,
 ];
 /// Too seldom needed to be set in every pod, but free where the helper decides.
-const SPARE_VARIABLES: [&str; 2] = [contract::HTTPLIB2_CA_CERTS, contract::PIP_CERT];
+const SPARE_VARIABLES: [&str; 2] = [HTTPLIB2_CA_CERTS, contract::PIP_CERT];
 
 static DEFAULT: LazyLock<Arc<Settings>> = LazyLock::new(|| Arc::new(Settings::merge(&[], &mut Vec::new())));
 
@@ -40,6 +40,7 @@ impl Settings {
             policy.spec.trust.public_roots.filter(|_| policy.id.is_cluster() || !pinned)
         });
         let proxy = first(policies, "proxy", warnings, |policy| policy.proxy.as_ref());
+        let delivery = first(policies, "delivery", warnings, |policy| policy.spec.trust.delivery).unwrap_or_default();
         let java_options = proxy.map_or(&[][..], |proxy| &proxy.java_options);
 
         let mut helper_flags = Vec::new();
@@ -69,6 +70,8 @@ impl Settings {
                 }
             }
         }
+        decisions.extend((delivery == Delivery::Projected).then(|| "projected".into()));
+        let projected = for_projection(all.clone(), &spare, java_options);
         let all = Variables::new(all);
         let digest = digest(decisions.join(" ").as_bytes());
         Self {
@@ -78,9 +81,27 @@ impl Settings {
             proxy: Variables::new(proxy),
             additive: Variables::new(additive),
             all,
+            projected,
+            delivery,
+            // The pod's mount hides the image's roots, so it is as if it had none.
+            projects_public_roots: match public_roots.unwrap_or_default() {
+                PublicRoots::IfImageHasNone => drop != Some(true),
+                chosen => chosen == PublicRoots::Always,
+            },
             digest,
         }
     }
+}
+
+fn for_projection(mut values: BTreeMap<String, String>, spare: &[&str], java_options: &[String]) -> Variables {
+    if let Some(value) = values.get_mut(JDK_JAVA_OPTIONS) {
+        *value = value_of(JAVA_TOOL_OPTIONS, java_options);
+    }
+    // No package's own bundle is covered, and httplib2 reads no other variable.
+    if spare.contains(&HTTPLIB2_CA_CERTS) {
+        values.insert(HTTPLIB2_CA_CERTS.into(), contract::BUNDLE.into());
+    }
+    Variables::new(values)
 }
 
 /// The first policy that says anything of a setting decides it.

@@ -1,5 +1,6 @@
 //! Trust policies: what one means, whether it is valid, and what several give a pod together. All of it is pure.
 
+pub mod bundle_list;
 pub mod check;
 pub mod compiled;
 pub mod exemptions;

@@ -9,11 +9,17 @@ use crate::contract::digest;
 const CLUSTER: &str = "rootgraft-cluster-";
 const LOCAL: &str = "rootgraft-local-";
 pub const VARIABLES: &str = "rootgraft-variables-";
+/// A complete store, for the `Projected` pods of one set of policies.
+pub const PROJECTED: &str = "rootgraft-projected-";
 /// `rootgraft inject` writes these. They are the user's: the server neither guards nor removes them.
 pub const OFFLINE: &str = "rootgraft-offline-";
 pub const OFFLINE_VARIABLES: &str = "rootgraft-offline-variables-";
 /// The key under which a ConfigMap holds its PEM.
 pub const BUNDLE_KEY: &str = "bundle.pem";
+/// The one key that is binary. `Contents` hold it as base64.
+pub const TRUSTSTORE_KEY: &str = "java-cacerts";
+/// The key under which a complete store has the `BundleList` that it was made from.
+pub const MADE_FROM_KEY: &str = "rootgraft-bundles";
 /// Starts the name of a store's volume, and of the container that fills it.
 pub const STORE: &str = "rootgraft-store-";
 /// The label that every published ConfigMap has.
@@ -31,6 +37,14 @@ pub fn bundle(policy: &PolicyId) -> String {
     let suffix = digest(name.as_bytes());
     let head = &name[..name.floor_char_boundary(MAX_NAME - suffix.len() - 1)];
     format!("{}-{suffix}", head.trim_end_matches('.'))
+}
+
+/// It depends on which ConfigMaps' bundles go into the store and not on what they hold, so a running pod's follows them.
+pub fn projection<'a>(bundles: impl Iterator<Item = &'a str>, has_public_roots: bool) -> String {
+    let mut parts: Vec<_> = bundles.chain(has_public_roots.then_some("public")).collect();
+    parts.sort_unstable();
+    parts.dedup();
+    [PROJECTED, &digest(parts.join(" ").as_bytes())].concat()
 }
 
 /// The digest of a ConfigMap's data. For a bundle it is the bundle's digest, and for variables the end of the name.
@@ -60,7 +74,7 @@ pub fn publisher_of(config_map: &str, namespace: &str) -> Option<PolicyId> {
 
 /// Whether only the server may write a ConfigMap of this name.
 pub fn is_published(name: &str) -> bool {
-    [CLUSTER, LOCAL, VARIABLES].iter().any(|prefix| name.starts_with(prefix))
+    [CLUSTER, LOCAL, VARIABLES, PROJECTED].iter().any(|prefix| name.starts_with(prefix))
 }
 
 #[cfg(test)]

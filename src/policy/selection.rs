@@ -13,6 +13,8 @@ pub struct Offer<'a> {
     pub policy: &'a Policy,
     /// The digest of its bundle. With none and no obstacle, the pod waits for the first bundle.
     pub digest: Option<&'a str>,
+    /// The size of its bundle.
+    pub bytes: usize,
     /// Why it can give nothing.
     pub obstacle: Option<&'a str>,
 }
@@ -26,12 +28,14 @@ impl<'a> Offer<'a> {
             None if policy.id.is_cluster() => Some("it has no bundle yet; see its status"),
             _ => None,
         };
-        Self { policy, digest, obstacle }
+        Self { policy, digest, bytes: 0, obstacle }
     }
 
     pub fn from_status(policy: &'a Policy, status: &'a TrustStatus) -> Self {
         let ready = Condition::find(&status.conditions, READY);
-        Self::new(policy, status.bundle_digest.as_deref(), ready.is_some_and(|ready| ready.reason == LIMIT_EXCEEDED))
+        let is_past_limit = ready.is_some_and(|ready| ready.reason == LIMIT_EXCEEDED);
+        let bytes = status.bundle_bytes.try_into().unwrap_or_default();
+        Self { bytes, ..Self::new(policy, status.bundle_digest.as_deref(), is_past_limit) }
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::names;
+use crate::api::trust::Delivery;
 
 #[derive(Debug, PartialEq)]
 pub struct Settings {
@@ -18,6 +19,11 @@ pub struct Settings {
     /// Those that are safe beside a store of the user's: the additive ones and the proxy's.
     pub additive: Variables,
     pub all: Variables,
+    /// The same for a `Projected` pod, which has no helper to write an argument file for Java.
+    pub projected: Variables,
+    pub delivery: Delivery,
+    /// Whether a `Projected` pod gets the built-in public roots.
+    pub projects_public_roots: bool,
     /// Changes when the policies decide otherwise. Running pods carry it, so a new formula makes them all stale.
     pub digest: String,
 }
@@ -42,6 +48,12 @@ impl Variables {
 impl Settings {
     /// Each set that a container may get.
     pub fn sets_of_variables(&self) -> impl Iterator<Item = &Variables> {
-        [&self.all, &self.additive, &self.proxy].into_iter().filter(|variables| !variables.values.is_empty())
+        let sets = [&self.all, &self.projected, &self.additive, &self.proxy];
+        sets.into_iter().filter(|variables| !variables.values.is_empty())
+    }
+
+    /// The set that most containers get.
+    pub fn usual_variables(&self) -> &Variables {
+        if self.delivery == Delivery::Projected { &self.projected } else { &self.all }
     }
 }

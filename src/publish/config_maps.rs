@@ -1,5 +1,8 @@
 //! Writes to published ConfigMaps. They have no owner reference: pods need them after their policy has gone.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use kube::api::{DeleteParams, PostParams};
@@ -19,8 +22,8 @@ impl ConfigMaps for Remote {
     async fn write(&self, namespace: &str, name: &str, write: &Write) -> Result<(), Failure> {
         let api = Api::<ConfigMap>::namespaced(self.client.clone(), namespace);
         let delete = || async { bounded(api.delete_opt(name, &DeleteParams::default())).await.map(drop) };
-        let Some(contents) = &write.contents else { return delete().await };
-        let (object, parameters) = (object(name, Some(contents)), parameters(false));
+        let Some(contents) = write.contents() else { return delete().await };
+        let (object, parameters) = (object(name, Some(&contents)), parameters(false));
         if !write.exists {
             match bounded(api.create(&parameters, &object)).await {
                 // It has lost our label, or the cache is behind.
@@ -61,7 +64,15 @@ fn object(name: &str, contents: Option<&Contents>) -> ConfigMap {
     let labels = [names::SELECTOR, NOT_BACKED_UP].into_iter().filter_map(|label| label.split_once('='));
     let labels = Some(labels.map(|(key, value)| (key.into(), value.into())).collect());
     let metadata = ObjectMeta { name: Some(name.into()), labels, ..ObjectMeta::default() };
-    ConfigMap { metadata, data: contents.map(|contents| (**contents).clone()), ..ConfigMap::default() }
+    with_contents(metadata, contents)
+}
+
+pub fn with_contents(metadata: ObjectMeta, contents: Option<&Contents>) -> ConfigMap {
+    let mut data = contents.map(|contents| (**contents).clone());
+    let truststore = data.as_mut().and_then(|data| data.remove_entry(names::TRUSTSTORE_KEY));
+    let binary_data =
+        truststore.map(|(key, text)| [(key, ByteString(STANDARD.decode(text).unwrap_or_default()))].into());
+    ConfigMap { metadata, data, binary_data, immutable: None }
 }
 
 fn parameters(dry_run: bool) -> PostParams {

@@ -4,4 +4,5 @@ pub mod config_maps;
 pub mod guard;
 mod named;
 pub mod plan;
+pub mod projections;
 pub mod publisher;

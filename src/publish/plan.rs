@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::bundle::complete::{Fingerprints, Recipe};
 use crate::control::scope::{InScope, Scope};
 use crate::fleet::census::PodRecord;
 use crate::k8s::table::Rows;
@@ -24,9 +25,16 @@ const BEFORE_EMPTY: Duration = Duration::from_secs(2);
 const BEFORE_EMPTY_IF_REQUIRED: Duration = Duration::from_mins(2);
 
 #[derive(Clone, Debug)]
+pub enum Payload {
+    Ready(Contents),
+    /// It is known to fit.
+    Complete(Recipe),
+}
+
+#[derive(Clone, Debug)]
 pub struct Write {
     /// `None` deletes the ConfigMap.
-    pub contents: Option<Contents>,
+    pub payload: Option<Payload>,
     pub fingerprint: String,
     pub exists: bool,
     /// A pod names it, and it is absent or empty.
@@ -37,9 +45,19 @@ pub struct Write {
     pub policy: Option<PolicyId>,
 }
 
+impl Write {
+    pub fn contents(&self) -> Option<Contents> {
+        match self.payload.as_ref()? {
+            Payload::Ready(contents) => Some(contents.clone()),
+            Payload::Complete(recipe) => recipe.contents(),
+        }
+    }
+}
+
 impl PartialEq for Write {
     fn eq(&self, other: &Self) -> bool {
-        (&self.fingerprint, self.exists, self.is_awaited) == (&other.fingerprint, other.exists, other.is_awaited)
+        (&self.fingerprint, self.exists, self.is_awaited, self.delay)
+            == (&other.fingerprint, other.exists, other.is_awaited, other.delay)
     }
 }
 
@@ -48,6 +66,9 @@ pub struct Place<'a> {
     pub scope: &'a Scope,
     /// The fingerprint of each of our ConfigMaps.
     pub published: &'a Rows<String>,
+    /// The `BundleList` of each that is a complete store.
+    pub made_from: &'a Rows<Arc<str>>,
+    pub fingerprints: &'a Fingerprints,
     /// The ConfigMaps that its pods name.
     pub named: &'a BTreeSet<String>,
     /// Until all pods are known, a ConfigMap that is in use could seem unused.
@@ -59,17 +80,21 @@ pub struct Place<'a> {
     pub is_blocked: &'a dyn Fn(&PolicyId) -> bool,
 }
 
-struct Wanted {
-    contents: Contents,
-    fingerprint: String,
-    policy: Option<PolicyId>,
-    delay: Duration,
+pub(super) struct Wanted {
+    pub payload: Payload,
+    pub fingerprint: String,
+    pub policy: Option<PolicyId>,
+    pub delay: Duration,
 }
 
 impl Wanted {
+    pub fn ready(contents: Contents, delay: Duration) -> Self {
+        Self { fingerprint: names::fingerprint(&contents), payload: Payload::Ready(contents), policy: None, delay }
+    }
+
     fn variables(variables: &Variables, policy: Option<&PolicyId>) -> Self {
         Self {
-            contents: variables.values.clone(),
+            payload: Payload::Ready(variables.values.clone()),
             fingerprint: variables.digest.clone(),
             policy: policy.cloned(),
             delay: Duration::ZERO,
@@ -81,11 +106,13 @@ impl Place<'_> {
     /// By the ConfigMap's name.
     pub fn writes(&self) -> BTreeMap<String, Write> {
         let mut wanted = self.wanted_by_policies();
+        wanted.extend(self.wanted_projections());
         let unwanted: Vec<_> = self.published.keys().filter(|name| !wanted.contains_key(&***name)).collect();
         let mut room_for_empty = MAX_UNWANTED.saturating_sub(unwanted.len());
         let settings = OnceCell::new();
         for name in self.named.iter().filter(|_| !self.scope.is_excluded) {
             if !wanted.contains_key(name)
+                && !name.starts_with(names::PROJECTED)
                 && let Some(needed) = self.wanted_by_pods(name, &settings, &mut room_for_empty)
             {
                 wanted.insert(name.clone(), needed);
@@ -94,11 +121,11 @@ impl Place<'_> {
 
         let unused = unwanted.into_iter().filter(|name| self.is_unused(name)).map(|name| {
             let deletion = Write {
-                contents: None,
+                payload: None,
                 fingerprint: String::new(),
                 exists: true,
                 is_awaited: false,
-                delay: Duration::ZERO,
+                delay: self.lingering_of(name),
                 policy: None,
             };
             (name.to_string(), deletion)
@@ -111,14 +138,14 @@ impl Place<'_> {
         let is_held_back =
             |name: &String| coming.iter().any(|it| !self.named.contains(name) || self.named.contains(&it.config_map));
         wanted.retain(|name, _| !(name.starts_with(names::VARIABLES) && is_held_back(name)));
-        let writes = wanted.into_iter().filter_map(|(name, Wanted { contents, fingerprint, policy, delay })| {
+        let writes = wanted.into_iter().filter_map(|(name, Wanted { payload, fingerprint, policy, delay })| {
             let found = self.published.get(name.as_str());
             let is_awaited =
                 self.named.contains(&name) && found.is_none_or(|found| found == names::empty_fingerprint());
             (found != Some(&fingerprint)).then(|| {
                 (
                     name,
-                    Write { contents: Some(contents), fingerprint, exists: found.is_some(), is_awaited, delay, policy },
+                    Write { payload: Some(payload), fingerprint, exists: found.is_some(), is_awaited, delay, policy },
                 )
             })
         });
@@ -136,17 +163,16 @@ impl Place<'_> {
         };
         let (mut wanted, common) = (BTreeMap::new(), settings_with(None));
         for (policy, bundle) in applied().filter_map(|entry| Some((&*entry.policy, entry.bundle()?))) {
-            let (contents, fingerprint) = (bundle.contents.clone(), bundle.digest.clone());
+            let (payload, fingerprint) = (Payload::Ready(bundle.contents.clone()), bundle.digest.clone());
             wanted.insert(
                 policy.config_map.clone(),
-                Wanted { contents, fingerprint, policy: Some(policy.id.clone()), delay: Duration::ZERO },
+                Wanted { payload, fingerprint, policy: Some(policy.id.clone()), delay: Duration::ZERO },
             );
             let adds_settings = policy.has_settings() && !is_for_all_pods(policy);
             let settings = if adds_settings { settings_with(Some(policy)) } else { common.clone() };
-            if !settings.all.values.is_empty() {
-                wanted
-                    .entry(settings.all.config_map())
-                    .or_insert_with(|| Wanted::variables(&settings.all, Some(&policy.id)));
+            let variables = settings.usual_variables();
+            if !variables.values.is_empty() {
+                wanted.entry(variables.config_map()).or_insert_with(|| Wanted::variables(variables, Some(&policy.id)));
             }
         }
         wanted
@@ -175,11 +201,15 @@ impl Place<'_> {
         let mut delay = Duration::ZERO;
         let contents = (self.last_held)(name).or_else(|| {
             *room_for_empty = room_for_empty.checked_sub(1)?;
-            delay = if self.scope.is_required { BEFORE_EMPTY_IF_REQUIRED } else { BEFORE_EMPTY };
+            delay = self.before_empty();
             let no_roots = variables_digest.is_none().then(|| (names::BUNDLE_KEY.to_owned(), String::new()));
             Some(Arc::new(no_roots.into_iter().collect()))
         })?;
-        Some(Wanted { fingerprint: names::fingerprint(&contents), contents, policy: None, delay })
+        Some(Wanted::ready(contents, delay))
+    }
+
+    pub(super) fn before_empty(&self) -> Duration {
+        if self.scope.is_required { BEFORE_EMPTY_IF_REQUIRED } else { BEFORE_EMPTY }
     }
 
     /// What the policies now give the pods that name a ConfigMap of variables which is absent or wrong.
@@ -197,12 +227,12 @@ impl Place<'_> {
     }
 
     /// Whether pods are to wait for the bundle of this policy, which has none.
-    fn must_wait_for(&self, owner: &InScope) -> bool {
+    pub(super) fn must_wait_for(&self, owner: &InScope) -> bool {
         owner.resolution.is_none() || self.scope.is_required || owner.offer().obstacle.is_none()
     }
 
     fn is_unused(&self, name: &str) -> bool {
-        let is_undecided = if name.starts_with(names::VARIABLES) {
+        let is_undecided = if name.starts_with(names::VARIABLES) || name.starts_with(names::PROJECTED) {
             self.has_unresolved_policy()
         } else {
             self.owner_of(name).is_some_and(|owner| owner.resolution.is_none())
@@ -210,7 +240,7 @@ impl Place<'_> {
         self.knows_all_pods && !self.named.contains(name) && !is_undecided
     }
 
-    fn owner_of(&self, name: &str) -> Option<&InScope> {
+    pub(super) fn owner_of(&self, name: &str) -> Option<&InScope> {
         self.scope.policies.iter().find(|entry| entry.policy.config_map == name)
     }
 

@@ -12,7 +12,8 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::named::NamedConfigMaps;
-use super::plan::{Place, Write};
+use super::plan::{Payload, Place, Write};
+use crate::bundle::complete::Fingerprints;
 use crate::control::board::{Board, lane_of};
 use crate::fleet::census::PodRecord;
 use crate::k8s::queue::{Queue, Width, rest_of};
@@ -43,6 +44,7 @@ struct Publisher {
     /// The writes that the caches do not show yet, by namespace and then by name.
     planned: Mutex<HashMap<Arc<str>, BTreeMap<String, Planned>>>,
     named: Mutex<NamedConfigMaps>,
+    fingerprints: Fingerprints,
 }
 
 /// Runs for ever.
@@ -52,6 +54,7 @@ pub async fn run(board: &Board, config_maps: &impl ConfigMaps) {
         writes: Queue::new("publish", &board.metrics),
         planned: Mutex::default(),
         named: Mutex::default(),
+        fingerprints: Fingerprints::default(),
     });
     let (this, caches) = (publisher.clone(), board.caches.clone());
     let _pods = board.pods.subscribe(move |change| {
@@ -128,17 +131,19 @@ impl Publisher {
         let last_held = |name: &str| {
             let deleted = board.caches.deleted.lock().get(namespace, name, Instant::now());
             // A quota can keep it from being put back for longer than the caches remember it.
-            let being_put_back = |it: &mut Planned| {
-                it.write
-                    .contents
-                    .clone()
-                    .filter(|_| it.write.policy.is_none() && it.write.delay.is_zero() && !it.write.exists)
+            let being_put_back = |Planned { write, .. }: &mut Planned| match &write.payload {
+                Some(Payload::Ready(contents)) if write.policy.is_none() && write.delay.is_zero() && !write.exists => {
+                    Some(contents.clone())
+                }
+                _ => None,
             };
             deleted.or_else(|| self.with_planned(namespace, name, being_put_back).flatten())
         };
         let place = Place {
             scope: &*board.scopes.get(&(), namespace)?,
             published: &board.caches.published.rows(namespace),
+            made_from: &board.caches.made_from.rows(namespace),
+            fingerprints: &self.fingerprints,
             named: &named,
             knows_all_pods,
             pods_naming: &pods_naming,
@@ -191,5 +196,5 @@ fn place_in_queue(namespace: &str, write: &Write) -> (Lane, When) {
 }
 
 fn bundle_owner<'a>(name: &str, write: &'a Write) -> Option<&'a PolicyId> {
-    write.policy.as_ref().filter(|_| !name.starts_with(names::VARIABLES))
+    write.policy.as_ref().filter(|_| !name.starts_with(names::VARIABLES) && !name.starts_with(names::PROJECTED))
 }

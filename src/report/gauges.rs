@@ -22,6 +22,7 @@ impl<'a> Gauges<'a> {
         metrics.policy_ready.get_or_create(&labels).set(is_ready.into());
         metrics.stale_pods.get_or_create(&labels).set(status.stale_pods);
         metrics.missed_pods.get_or_create(&labels).set(status.missed_pods);
+        metrics.refreshed_pods.get_or_create(&labels).set(status.refreshed_pods);
         if let Some(expiry) = status.earliest_expiry {
             metrics.policy_expiry.get_or_create(&labels).set(expiry.as_second());
         } else {
@@ -31,8 +32,8 @@ impl<'a> Gauges<'a> {
     }
 
     pub fn remove(&mut self, id: &PolicyId) {
-        let metrics = self.metrics;
-        for family in [&metrics.policy_ready, &metrics.policy_expiry, &metrics.stale_pods, &metrics.missed_pods] {
+        let Metrics { policy_ready, policy_expiry, stale_pods, missed_pods, refreshed_pods, .. } = self.metrics;
+        for family in [policy_ready, policy_expiry, stale_pods, missed_pods, refreshed_pods] {
             family.remove(&labels(id));
         }
         self.shown.remove(id);

@@ -66,7 +66,8 @@ pub async fn run(board: &Board, statuses: &impl Statuses) {
         follow_by_name(&queue, &board.scoped),
         follow_by_name(&queue, &board.caches.statuses),
     );
-    let _sets = [&board.reach, &board.stale, &board.missed].map(|table| follow_by_group(&queue, table));
+    let _sets =
+        [&board.reach, &board.stale, &board.missed, &board.refreshed].map(|table| follow_by_group(&queue, table));
     let _causes = [&board.blocked, &board.not_restarted].map(|table| follow_by_group(&queue, table));
     let _restarts = follow_by_group(&queue, &board.restarts);
     let asker = queue.clone();
@@ -185,6 +186,7 @@ fn findings(board: &Board, resolution: Arc<Resolution>) -> Findings {
     let pods = is_counted.then(|| PodCounts {
         stale: sample(&board.stale, &policy.id, |pod, ()| pod.into()),
         missed: sample(&board.missed, &policy.id, |pod, ()| pod.into()),
+        refreshed: sample(&board.refreshed, &policy.id, |pod, ()| pod.into()),
         not_restarted: sample(&board.not_restarted, &policy.id, |workload, cause| format!("{workload} {cause}")),
     });
     let restarts = board.restarts.rows(&policy.id).into_values().collect();

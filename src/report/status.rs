@@ -21,6 +21,7 @@ pub struct Sample {
 pub struct PodCounts {
     pub stale: Sample,
     pub missed: Sample,
+    pub refreshed: Sample,
     pub not_restarted: Sample,
 }
 
@@ -53,6 +54,7 @@ impl Findings {
             config_map: policy.config_map.clone(),
             bundle_digest: self.resolution.digest().map(Into::into),
             certificates: count(bundle.as_ref().map_or(0, |bundle| bundle.certificates)),
+            bundle_bytes: count(bundle.as_ref().map_or(0, |bundle| bundle.bytes())),
             earliest_expiry: roots.first().map(|root| root.not_after),
             roots,
             warnings: warnings.iter().take(NAMES_IN_STATUS).cloned().collect(),
@@ -60,9 +62,10 @@ impl Findings {
             restarts: self.restarts,
             ..previous.clone()
         };
-        if let Some(PodCounts { stale, missed, not_restarted }) = self.pods {
+        if let Some(PodCounts { stale, missed, refreshed, not_restarted }) = self.pods {
             (status.stale_pods, status.stale_pod_names) = (count(stale.count), stale.first);
             (status.missed_pods, status.missed_pod_names) = (count(missed.count), missed.first);
+            (status.refreshed_pods, status.refreshed_pod_names) = (count(refreshed.count), refreshed.first);
             status.not_restarted = not_restarted.first;
         } else if is_about_something_else(&status, previous)
             || Condition::find(&previous.conditions, PODS_COUNTED).is_some()

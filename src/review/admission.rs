@@ -1,7 +1,6 @@
 //! AdmissionReview, cut down to what we read and write.
 
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -13,6 +12,13 @@ use crate::text::shortened;
 /// The API server may cut a longer warning.
 const MAX_WARNING: usize = 256;
 const MAX_WARNINGS: usize = 16;
+
+fn base64() -> impl Engine {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    return base64::engine::Simd::standard(base64::engine::general_purpose::PAD);
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    return base64::engine::general_purpose::STANDARD;
+}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -188,19 +194,21 @@ impl Verdict {
         };
         let response = Response { uid: &envelope.uid, allowed: status.is_none(), status, warnings };
         let reply = Reply { api_version: envelope.api_version, kind: ReviewKind::AdmissionReview, response };
-        let mut reply = serde_json::to_string(&reply).unwrap_or_default();
-        if let Answer::Allow(patch) = self.answer
-            && !patch.is_empty()
-        {
+        let patch = match self.answer {
+            Answer::Allow(patch) if !patch.is_empty() => base64().encode(patch.into_json()),
+            _ => String::new(),
+        };
+        let mut bytes = Vec::with_capacity(patch.len() + 256);
+        // It has only string keys, and a Vec takes every write.
+        let _ = serde_json::to_writer(&mut bytes, &reply);
+        if !patch.is_empty() {
             // Base64 needs no escaping, so the bulk of the reply goes straight in before the two closing braces.
-            reply.truncate(reply.len().saturating_sub(2));
-            let patch = patch.into_json();
-            reply.reserve(patch.len() * 4 / 3 + 64);
-            reply.push_str(r#","patchType":"JSONPatch","patch":""#);
-            STANDARD.encode_string(patch, &mut reply);
-            reply.push_str("\"}}");
+            bytes.truncate(bytes.len().saturating_sub(2));
+            for part in [r#","patchType":"JSONPatch","patch":""#, &patch, "\"}}"] {
+                bytes.extend(part.as_bytes());
+            }
         }
-        reply.into_bytes()
+        bytes
     }
 }
 
@@ -227,7 +235,7 @@ mod tests {
         let response = &reply["response"];
         assert_eq!((&response["uid"], &response["patchType"]), (&json!("u\""), &json!("JSONPatch")));
         assert_eq!(
-            STANDARD.decode(response["patch"].as_str().unwrap()).unwrap(),
+            base64().decode(response["patch"].as_str().unwrap()).unwrap(),
             br#"[{"op":"add","path":"/a","value":1}]"#
         );
         let warning = response["warnings"][0].as_str().unwrap();

@@ -1,6 +1,8 @@
 //! Writes a JSON Patch. A patch that does not apply fails the request whatever the failure policy says, so each
 //! operation is built from what the object was seen to have.
 
+use std::ops::Range;
+
 use serde::Serialize;
 
 use super::list::List;
@@ -33,8 +35,19 @@ impl Patch {
     }
 
     pub fn add<T: Serialize + ?Sized>(&mut self, path: &str, value: &T) {
+        self.begin_add(path);
+        self.end_add(value);
+    }
+
+    /// Returns where in the JSON it wrote.
+    fn begin_add(&mut self, path: &str) -> Range<usize> {
+        let start = self.json.len() + 1;
         self.begin(br#"{"op":"add","path":"#, path);
         self.json.extend(br#","value":"#);
+        start..self.json.len()
+    }
+
+    fn end_add<T: Serialize + ?Sized>(&mut self, value: &T) {
         self.write(value);
         self.json.push(b'}');
     }
@@ -79,9 +92,14 @@ impl Patch {
                 }
             }
             Position::End => {
-                let end = [path, "/-"].concat();
-                for entry in entries {
-                    self.add(&end, entry);
+                // Each operation starts like the first.
+                let head = self.begin_add(&[path, "/-"].concat());
+                for (index, entry) in entries.iter().enumerate() {
+                    if index > 0 {
+                        self.json.push(b',');
+                        self.json.extend_from_within(head.clone());
+                    }
+                    self.end_add(entry);
                 }
             }
         }
@@ -97,11 +115,19 @@ impl Patch {
             }
             return;
         };
+        let mut pointer = [path, "/"].concat();
         for &(key, value) in changes.iter().filter(|&&(key, value)| map.get(key).map(String::as_str) != value) {
-            let path = [path, "/", &key.replace('~', "~0").replace('/', "~1")].concat();
+            pointer.truncate(path.len() + 1);
+            for character in key.chars() {
+                match character {
+                    '~' => pointer.push_str("~0"),
+                    '/' => pointer.push_str("~1"),
+                    plain => pointer.push(plain),
+                }
+            }
             match value {
-                Some(value) => self.add(&path, value),
-                None => self.remove(&path),
+                Some(value) => self.add(&pointer, value),
+                None => self.remove(&pointer),
             }
         }
     }

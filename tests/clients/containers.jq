@@ -28,6 +28,5 @@ def container($pod):
 | ($objects[] | select(.kind == "Pod") | .spec) as $pod
 | "init_containers=\([$pod.initContainers[]?.name] | words)",
   "empty_dirs=\([$pod.volumes[] | select(.emptyDir).name] | words)",
-  "projected=\([$pod.volumes[] | .name as $volume | .projected.sources[]?.configMap | .name as $name | .items[] as $item
-    | $volume, $item.path, ($objects[] | select(.metadata.name == $name).data[$item.key])] | words)",
+  "projected=\([$pod.volumes[] | select(.projected).name] | words)",
   ($pod.initContainers[]?, $pod.containers[] | @sh "containers[\(.name)]=\(container($pod))")

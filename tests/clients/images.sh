@@ -46,7 +46,7 @@ build() {
 # Makes the layers that the tests share: the test's tools, and Debian's system store with one more root.
 make_layers() {
   echo "127.0.0.1 localhost" >"$work/hosts"
-  install -D "$here/probe" "$work/tools/usr/bin/probe"
+  install -D -t "$work/tools/usr/bin" "$here"/{probe,follow}
   install -D -m 644 -t "$work/tools/srv/ca" "$ca"/*.pem
   mount_image "$cache/debian"
   cp "$ca/system.pem" "$image/usr/local/share/ca-certificates/system.crt"

@@ -4,20 +4,38 @@
 
 # create POD: makes that folder for the pod on standard input. A volume starts as a copy of $dir/volumes/NAME, if any.
 create() {
-  local name at volume init_containers empty_dirs projected
+  local name objects init_containers empty_dirs projected
   local -A containers
   rm -rf "$1" && mkdir -p "$1"/{volumes,reports}
-  jq -r -f "$here/containers.jq" >"$1/pod.sh" && [[ -s $1/pod.sh ]] || fail "cannot read the pod"
+  objects=$(cat)
+  jq -r -f "$here/containers.jq" <<<"$objects" >"$1/pod.sh" && [[ -s $1/pod.sh ]] || fail "cannot read the pod"
   # shellcheck source=/dev/null
   source "$1/pod.sh"
   (cd "$1/volumes" && mkdir -m 777 "${empty_dirs[@]}")
   for name in "${empty_dirs[@]}"; do
     [[ ! -d $dir/volumes/$name ]] || cp -a "$dir/volumes/$name/." "$1/volumes/$name"
   done
-  for ((at = 0; at < ${#projected[@]}; at += 3)); do
-    volume=$1/volumes/${projected[at]} name=${projected[at + 1]}
-    mkdir -p "$volume/..first" && ln -sfn ..first "$volume/..data" && ln -s "..data/$name" "$volume/$name"
-    printf %s "${projected[at + 2]}" >"$volume/..first/$name"
+  ((${#projected[@]} == 0)) || project "$1" first <<<"$objects"
+}
+
+# project POD VERSION: fills its projected volumes from the objects on standard input. As with the kubelet, the files
+# go into a new folder, to which the link `..data` is then moved.
+project() {
+  local number path content volume name init_containers empty_dirs projected
+  local -A containers
+  # shellcheck source=/dev/null
+  source "$1/pod.sh"
+  jq -r -f "$here/projected.jq" >"$1/files"
+  while read -r number path content; do
+    path=$1/volumes/${projected[number]}/..$2/$path
+    [[ -d ${path%/*} ]] || mkdir -p "${path%/*}"
+    base64 -d <<<"$content" >"$path"
+  done <"$1/files"
+  for name in "${projected[@]}"; do
+    volume=$1/volumes/$name
+    ln -s "..$2" "$volume/..new" && mv -T "$volume/..new" "$volume/..data"
+    find "$volume" -maxdepth 1 -type l ! -name ..data -delete
+    find "$volume/..$2" -mindepth 1 -maxdepth 1 -printf '..data/%P\0' | xargs -0 ln -s -t "$volume"
   done
 }
 

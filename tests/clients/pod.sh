@@ -37,9 +37,9 @@ describe() {
   jq -n '{apiVersion: "v1", kind: "Pod", metadata: {name: "app"}, spec: {containers: [{name: "app", image: "app"}]}} | '"$edits"
 }
 
-# inject: writes the described pod, as admission leaves it, to $dir/injected.json.
+# inject [CA]: writes the described pod, as admission leaves it, to $dir/injected.json. The default CA is the policy's.
 inject() {
-  jq -n --rawfile ca "$ca/policy.pem" '{apiVersion: "rootgraft.dev/v1", kind: "ClusterTrustPolicy", metadata: {name: "test"},
+  jq -n --rawfile ca "$ca/${1:-policy}.pem" '{apiVersion: "rootgraft.dev/v1", kind: "ClusterTrustPolicy", metadata: {name: "test"},
     spec: ({sources: [{inline: $ca}]} + '"$policy"')}' >"$dir/policy.json"
   describe | "$rootgraft" inject --policy "$dir/policy.json" --pod-features "$features" --init-image helper --output json \
     >"$dir/injected.json" || fail "the pod was not injected"

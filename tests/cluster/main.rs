@@ -6,6 +6,7 @@
 mod support;
 
 mod api_faults;
+mod around_the_pod;
 mod bystander;
 mod ca_bundles;
 mod conversion;
@@ -22,6 +23,7 @@ mod namespace_labels;
 mod objects;
 mod oversized;
 mod pod_features;
+mod projected;
 mod rendered;
 mod replicas;
 mod required;

@@ -1,25 +1,36 @@
 //! `--pod-features auto`. The nodes are objects alone, since only what they say of themselves matters here.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::objects::{pod, wanted};
 use crate::support::{ControlPlane, Options, eventually};
 
 fn start(gate: bool) -> ControlPlane {
-    ControlPlane::with(&Options { apiserver_flags: format!("--feature-gates=EnvFiles={gate}"), ..Options::default() })
+    let apiserver_flags = format!("--feature-gates=EnvFiles={gate},ImageVolume={gate}");
+    ControlPlane::with(&Options { apiserver_flags, ..Options::default() })
 }
 
 fn add_node(cluster: &ControlPlane, name: &str, system: &str, kubelet: &str) {
-    let status = json!({"nodeInfo": {"operatingSystem": system, "kubeletVersion": kubelet}});
+    let info =
+        json!({"operatingSystem": system, "kubeletVersion": kubelet, "containerRuntimeVersion": "containerd://2.1.4"});
+    let status = json!({"nodeInfo": info});
     cluster.create("/api/v1/nodes", &json!({"metadata": {"name": name}, "status": status}));
 }
 
-/// Waits until `rootgraft status` gives this account, and returns whether a pod then gets variables from a file.
-fn uses_files_once(cluster: &ControlPlane, account: &str) -> bool {
+/// Waits until `rootgraft status` gives this account, and returns the pod that is then made of `pod`.
+fn pod_once(cluster: &ControlPlane, account: &str, pod: &Value) -> String {
     let status = || String::from_utf8(cluster.cli(&["status"]).stdout).unwrap();
-    eventually(account, || wanted(status(), |text| text.contains(&format!("pod features: env-files is {account}"))));
+    eventually(account, || wanted(status(), |text| text.contains(account)));
     cluster.injects("shop", &["rootgraft-cluster-company"]);
-    cluster.dry_run("shop", &pod("app")).unwrap().to_string().contains("fileKeyRef")
+    cluster.dry_run("shop", pod).unwrap().to_string()
+}
+
+fn uses_files_once(cluster: &ControlPlane, account: &str) -> bool {
+    pod_once(cluster, &format!("pod features: env-files is {account}"), &pod("app")).contains("fileKeyRef")
+}
+
+fn has_installer_once(cluster: &ControlPlane, account: &str) -> bool {
+    pod_once(cluster, &format!("image-volumes is {account}"), &pod("app")).contains("rootgraft-install")
 }
 
 #[test]
@@ -48,11 +59,52 @@ fn env_files_follow_the_nodes_as_they_come_and_go() {
 }
 
 #[test]
-fn env_files_stay_off_if_the_api_server_would_refuse_them() {
+fn features_stay_off_if_the_api_server_would_refuse_them() {
     let cluster = start(false);
     add_node(&cluster, "new", "linux", "v1.35.0");
     let _server = cluster.serve(&[]);
     cluster.namespace("shop", &json!({}));
     cluster.policy("company", &json!({}));
     assert!(!uses_files_once(&cluster, "off, because the API server lacks the feature gate EnvFiles"));
+    assert!(has_installer_once(&cluster, "off, because the API server lacks the feature gate ImageVolume"));
+}
+
+#[test]
+fn image_volumes_need_every_runtime_and_a_platform_that_allows_them() {
+    let cluster = start(true);
+    add_node(&cluster, "node", "linux", "v1.35.0");
+    let mut server = cluster.serve(&[]);
+    cluster.namespace("shop", &json!({"pod-security.kubernetes.io/enforce": "baseline"}));
+    cluster.policy("company", &json!({}));
+    assert!(!has_installer_once(&cluster, "on"));
+    assert_eq!(cluster.get("/api/v1/pods")["items"], json!([]));
+    let mut with_own_users = pod("app");
+    with_own_users["spec"]["hostUsers"] = false.into();
+    assert!(pod_once(&cluster, "image-volumes is on", &with_own_users).contains("rootgraft-install"));
+
+    let set_runtime = |runtime: &str| {
+        cluster
+            .patch("/api/v1/nodes/node/status", &json!({"status": {"nodeInfo": {"containerRuntimeVersion": runtime}}}))
+    };
+    set_runtime("containerd://2.0.5");
+    assert!(has_installer_once(&cluster, "off, because node node has the runtime \"containerd://2.0.5\""));
+    assert!(uses_files_once(&cluster, "on"));
+
+    server.stop();
+    set_runtime("cri-o://1.35.0");
+    cluster.apply(
+        "apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: platform}
+spec:
+  matchConstraints: {resourceRules: [{apiGroups: [''], apiVersions: [v1], resources: [pods], operations: [CREATE]}]}
+  validations: [{expression: '!object.spec.?volumes.orValue([]).exists(v, has(v.image))', message: no image volumes}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: platform}
+spec: {policyName: platform, validationActions: [Deny]}",
+    );
+    let _server = cluster.serve(&[]);
+    assert!(has_installer_once(&cluster, "off, because a dry run of a Pod failed"));
 }

@@ -29,6 +29,14 @@ spec:
                   Written by the conversion webhook when an annotation has no room for what
                   v1alpha1 alone can say.
                 type: string
+              delivery:
+                description: |-
+                  How pods get the roots, unless their annotation `rootgraft.dev/delivery` says otherwise. `Merge`, the default,
+                  adds them to the image's stores in an init container. `Projected` mounts a complete store that follows changes.
+                enum:
+                - Merge
+                - Projected
+                type: string
               dropImageCertificates:
                 description: >-
                   If true, a pod's stores hold the sources alone. Node and Deno keep their
@@ -120,7 +128,7 @@ spec:
                     type: array
                 type: object
               publicRoots:
-                description: "When the public roots built into the helper are added. Default: `IfImageHasNone`."
+                description: "When rootgraft's built-in public roots are added. Default: `IfImageHasNone`, which holds for any `Projected` pod."
                 enum:
                 - IfImageHasNone
                 - Always
@@ -287,6 +295,10 @@ spec:
             type: object
           status:
             properties:
+              bundleBytes:
+                description: Their size as PEM.
+                format: int64
+                type: integer
               bundleDigest:
                 description: >-
                   Changes exactly when the set of certificates does. Absent until there has been
@@ -349,6 +361,17 @@ spec:
                 type: array
               observedGeneration:
                 description: The generation that this status describes.
+                format: int64
+                type: integer
+              refreshedPodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              refreshedPods:
+                description: >-
+                  How many `Projected` pods started with an earlier bundle. Their files follow; a
+                  running program may not.
                 format: int64
                 type: integer
               restarts:
@@ -436,6 +459,9 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
+    - name: Refreshed
+      type: integer
+      jsonPath: .status.refreshedPods
   - name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -572,6 +598,10 @@ spec:
             type: object
           status:
             properties:
+              bundleBytes:
+                description: Their size as PEM.
+                format: int64
+                type: integer
               bundleDigest:
                 description: >-
                   Changes exactly when the set of certificates does. Absent until there has been
@@ -634,6 +664,17 @@ spec:
                 type: array
               observedGeneration:
                 description: The generation that this status describes.
+                format: int64
+                type: integer
+              refreshedPodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              refreshedPods:
+                description: >-
+                  How many `Projected` pods started with an earlier bundle. Their files follow; a
+                  running program may not.
                 format: int64
                 type: integer
               restarts:
@@ -721,6 +762,9 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
+    - name: Refreshed
+      type: integer
+      jsonPath: .status.refreshedPods
   conversion:
     strategy: Webhook
     webhook:
@@ -763,6 +807,14 @@ spec:
                 description: >-
                   Written by the conversion webhook when an annotation has no room for what
                   v1alpha1 alone can say.
+                type: string
+              delivery:
+                description: |-
+                  How pods get the roots, unless their annotation `rootgraft.dev/delivery` says otherwise. `Merge`, the default,
+                  adds them to the image's stores in an init container. `Projected` mounts a complete store that follows changes.
+                enum:
+                - Merge
+                - Projected
                 type: string
               dropImageCertificates:
                 description: >-
@@ -824,7 +876,7 @@ spec:
                     type: array
                 type: object
               publicRoots:
-                description: "When the public roots built into the helper are added. Default: `IfImageHasNone`."
+                description: "When rootgraft's built-in public roots are added. Default: `IfImageHasNone`, which holds for any `Projected` pod."
                 enum:
                 - IfImageHasNone
                 - Always
@@ -983,6 +1035,10 @@ spec:
             type: object
           status:
             properties:
+              bundleBytes:
+                description: Their size as PEM.
+                format: int64
+                type: integer
               bundleDigest:
                 description: >-
                   Changes exactly when the set of certificates does. Absent until there has been
@@ -1045,6 +1101,17 @@ spec:
                 type: array
               observedGeneration:
                 description: The generation that this status describes.
+                format: int64
+                type: integer
+              refreshedPodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              refreshedPods:
+                description: >-
+                  How many `Projected` pods started with an earlier bundle. Their files follow; a
+                  running program may not.
                 format: int64
                 type: integer
               restarts:
@@ -1132,6 +1199,9 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
+    - name: Refreshed
+      type: integer
+      jsonPath: .status.refreshedPods
   - name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -1260,6 +1330,10 @@ spec:
             type: object
           status:
             properties:
+              bundleBytes:
+                description: Their size as PEM.
+                format: int64
+                type: integer
               bundleDigest:
                 description: >-
                   Changes exactly when the set of certificates does. Absent until there has been
@@ -1322,6 +1396,17 @@ spec:
                 type: array
               observedGeneration:
                 description: The generation that this status describes.
+                format: int64
+                type: integer
+              refreshedPodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              refreshedPods:
+                description: >-
+                  How many `Projected` pods started with an earlier bundle. Their files follow; a
+                  running program may not.
                 format: int64
                 type: integer
               restarts:
@@ -1409,6 +1494,9 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
+    - name: Refreshed
+      type: integer
+      jsonPath: .status.refreshedPods
   conversion:
     strategy: Webhook
     webhook:

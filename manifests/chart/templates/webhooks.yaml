@@ -49,7 +49,7 @@ webhooks:
     {{- include "rootgraft.namespaceSelector" . | nindent 4 }}
     matchConditions:
       - name: published-by-rootgraft
-        expression: object.metadata.?name.orValue('').matches('^rootgraft-(cluster|local|variables)-')
+        expression: object.metadata.?name.orValue('').matches('^rootgraft-(cluster|local|variables|projected)-')
       # Known by a permission that only the server has, so that the expression holds in any namespace.
       - name: written-by-someone-else
         expression: >-

@@ -89,8 +89,9 @@ pub fn convert(object: &mut Object, to: Version) {
     let carried = carried.and_then(|text| to.parse_carried(text.as_str()?)).unwrap_or_default();
 
     *spec = to.spec_from(&original, &carried);
-    if from.spec_from(spec, &Object::new()) != original {
-        carry(object, from.annotation(), Value::Object(original).to_string());
+    let is_lost = to == Version::V1alpha1 && spec::has_fields_of_v1_alone(&original);
+    if is_lost || from.spec_from(spec, &Object::new()) != original {
+        carry(object, from.annotation(), serde_json::to_string(&original).unwrap_or_default());
     }
 }
 

@@ -63,6 +63,12 @@ pub fn to_v1alpha1(v1: &Object, carried: &Object) -> Object {
     spec
 }
 
+/// If so, converting back cannot give the same spec, and need not be tried.
+pub fn has_fields_of_v1_alone(v1: &Object) -> bool {
+    v1.keys().any(|key| key != "sources" && SHARED.iter().all(|(_, name)| name != key))
+        || entries(v1.get("sources")).iter().any(|source| source.get("inline").is_some())
+}
+
 /// A v1alpha1 projection as v1 says it.
 fn reference(projection: &Value) -> Value {
     let mut fields = projection.as_object().cloned().unwrap_or_default();
@@ -77,12 +83,13 @@ fn reference(projection: &Value) -> Value {
 /// A v1 reference as v1alpha1 says it, with the paths and modes that it had `before` an edit.
 fn projection(reference: &Value, before: Option<&Value>) -> Value {
     let before = before.unwrap_or(&Value::Null);
-    let mut fields = reference.as_object().cloned().unwrap_or_default();
-    if let Some(keys) = fields.shift_remove("keys") {
+    let others = reference.as_object().into_iter().flatten().filter(|(name, _)| *name != "keys");
+    let mut fields: Object = others.map(|(name, value)| (name.clone(), value.clone())).collect();
+    if let Some(keys) = reference.get("keys") {
         // In reverse, so that the first item for a key is the one that stays in the map.
         let old: HashMap<_, _> = entries(before.get("items")).iter().rev().map(|item| (&item["key"], item)).collect();
         let item = |key: &Value| old.get(key).map_or_else(|| json!({"key": key, "path": key}), |&old| old.clone());
-        fields.insert("items".into(), entries(Some(&keys)).iter().map(item).collect());
+        fields.insert("items".into(), entries(Some(keys)).iter().map(item).collect());
     }
     if let Some(path) = before.get("path") {
         fields.insert("path".into(), path.clone());

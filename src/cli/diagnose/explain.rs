@@ -18,16 +18,18 @@ use crate::cli::print;
 use crate::contract::steering::LINKS_MOUNT;
 use crate::fleet::census::{PodRecord, Standing};
 use crate::fleet::record::StoredPod;
-use crate::inject::Options;
 use crate::inject::decision::{Decision, Demands, Facts, Ruling, decide};
 use crate::inject::features::PodFeatures;
 use crate::inject::injected::{Injected, is_helper, variables_config_map};
 use crate::inject::mounts::Layout;
 use crate::inject::skip::Skipped;
 use crate::inject::view::Container;
+use crate::inject::{Availability, Options};
 use crate::k8s::request::bounded;
+use crate::policy::bundle_list::BundleList;
 use crate::policy::compiled::Policy;
 use crate::policy::exemptions::Exemptions;
+use crate::policy::names;
 use crate::policy::selection::{Offer, Selection};
 
 use crate::certs::printable;
@@ -102,7 +104,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
         let mut policies: Vec<_> = objects.iter().map(|object| (Policy::new(object, &[]), object.status())).collect();
         policies.sort_by(|(a, _), (b, _)| a.id.cmp(&b.id));
-        Case::new(&stored, namespace, &labels, obstacle, is_complete).explain(&policies, &mut explanation);
+        let mut case = Case::new(&stored, namespace, &labels, obstacle, is_complete);
+        if let Some(name) = &case.record.projection {
+            let found = bounded(Api::<core::ConfigMap>::namespaced(client.clone(), namespace).get_opt(name)).await;
+            let found = found.with_context(|| format!("cannot read ConfigMap {name}"))?;
+            case.projected =
+                found.map(|it| it.data.unwrap_or_default().remove(names::MADE_FROM_KEY).unwrap_or_default());
+        }
+        case.explain(&policies, &mut explanation);
         print(&match args.output {
             Output::Json => serde_json::to_string_pretty(&explanation)? + "\n",
             Output::Text => explanation.text()?,
@@ -130,6 +139,8 @@ struct Case<'a> {
     stored: &'a StoredPod,
     injected: Injected<'a>,
     record: PodRecord,
+    /// The `BundleList` of its complete store, if it has one.
+    projected: Option<String>,
     namespace: &'a str,
     namespace_labels: &'a Labels,
     left_alone: Option<String>,
@@ -151,6 +162,7 @@ impl<'a> Case<'a> {
             stored,
             injected,
             record: stored.record(&Exemptions::default()),
+            projected: None,
             namespace,
             namespace_labels,
             left_alone,
@@ -172,6 +184,7 @@ impl<'a> Case<'a> {
                 options: &options,
                 features: PodFeatures::default(),
                 floors: None,
+                availability: &|_| Availability::Coming,
             },
         );
         match ruling {
@@ -196,7 +209,7 @@ impl<'a> Case<'a> {
             return next.push(format!("The webhook leaves this pod alone: {reason}. To change that, remove the cause and create the pod again."));
         }
         next.extend(selection.left_out.iter().chain(&selection.warnings).map(|warning| format!("Note: {warning}.")));
-        if any(&explanation.policies, &["stale", "missed"]) {
+        if any(&explanation.policies, &["stale", "refreshed", "missed"]) {
             next.push(match &self.record.owner {
                 Some((kind, name)) if crate::fleet::rollout::RESTARTABLE_KINDS.contains(&kind.as_str()) => {
                     format!("Restart it: kubectl -n {} rollout restart {}/{name}", self.namespace, kind.to_lowercase())
@@ -251,11 +264,18 @@ impl<'a> Case<'a> {
         } else if !self.is_complete {
             ("matches", "its selectors match".into())
         } else {
-            let standing = self.record.standings(selection).into_iter().find(|(other, _)| *other == policy);
+            let standing = self
+                .record
+                .standings(selection, self.projected.as_deref().map(BundleList))
+                .into_iter()
+                .find(|(other, _)| *other == policy);
             match (standing.map_or(Standing::Missed, |(_, standing)| standing), current) {
                 (Standing::Missed, _) => ("missed", "its selectors match, but the pod was made before the policy, while the webhook was down, or where a quota blocks its ConfigMap".into()),
                 (_, None) => ("waiting", "its selectors match, and the pod waits for its first bundle".into()),
                 (Standing::Current, Some(digest)) => ("current", format!("its selectors match, and the pod has bundle {digest}")),
+                (Standing::Refreshed, Some(digest)) => {
+                    ("refreshed", format!("it started with bundle {}. Its files follow {digest}, but a running program may not", got.join(" and ")))
+                }
                 (Standing::Stale, Some(digest)) if got.iter().any(|got| *got != digest) => {
                     ("stale", format!("the bundle changed after the pod started: it has {}, and the policy now has {digest}", got.join(" and ")))
                 }
@@ -302,6 +322,7 @@ impl<'a> Case<'a> {
             config_maps.map(|name| format!("variables: from ConfigMap {name}, unless its own envFrom sets them")),
         );
         let state = match self.stored.status.report_of(store) {
+            _ if self.injected.is_projected(store) => "injected as Projected",
             None => "injected; its helper has not finished",
             Some(Err(cause)) => {
                 details.push(format!("helper {store} failed: {cause}"));

@@ -260,6 +260,11 @@ impl Checks {
         for (count, names, what) in groups.into_iter().filter(|(count, ..)| *count > 0) {
             self.add(Level::Problem, id, format!("{count} {what}, and need a restart: {}", names.join(", ")));
         }
+        if status.refreshed_pods > 0 {
+            let (count, names) = (status.refreshed_pods, status.refreshed_pod_names.join(", "));
+            let what = "refreshed pod(s) get the current files, but a program that read them earlier needs a restart";
+            self.add(Level::Warning, id, format!("{count} {what}: {names}"));
+        }
     }
 
     fn label_policy(&mut self, policy: &LabelPolicy) {

@@ -23,6 +23,7 @@ use crate::policy::id::PolicyId;
 use crate::policy::index::PolicyIndex;
 use crate::policy::object::PolicyObject;
 use crate::policy::reference::Reference;
+use crate::policy::selection::Offer;
 
 const OWN_NAMESPACE: &str = "rootgraft-system";
 /// The kubelet fills in the API server's address, which cannot be known here.
@@ -30,7 +31,7 @@ const API_HOST: &str = "$(KUBERNETES_SERVICE_HOST)";
 
 pub struct PolicyFiles {
     pub index: PolicyIndex,
-    pub bundles: HashMap<PolicyId, Bundle>,
+    pub bundles: HashMap<PolicyId, Arc<Bundle>>,
     pub default_namespace: String,
     /// Everything in every file.
     objects: Vec<Value>,
@@ -79,7 +80,11 @@ impl PolicyFiles {
             let causes =
                 |failures: Vec<SourceFailure>| failures.into_iter().map(|failure| failure.message).collect::<Vec<_>>();
             let bundle = gathered.bundle.map_err(|failures| anyhow!("{place}: {}", causes(failures).join("; ")))?;
-            ensure!(this.bundles.insert(policy.id.clone(), bundle).is_none(), "{place}: {} is given twice", policy.id);
+            ensure!(
+                this.bundles.insert(policy.id.clone(), bundle.into()).is_none(),
+                "{place}: {} is given twice",
+                policy.id
+            );
             policies.push(policy);
         }
         Ok(Self { index: PolicyIndex::new(policies), ..this })
@@ -97,6 +102,12 @@ impl PolicyFiles {
         let refusals: Vec<_> = policy.excess.iter().chain(&policy.problems).map(String::as_str).collect();
         ensure!(refusals.is_empty(), "{}: {}", policy.id, refusals.join("; "));
         Ok(policy)
+    }
+
+    pub fn offer<'a>(&'a self, policy: &'a Policy) -> Offer<'a> {
+        let bundle = self.bundles.get(&policy.id);
+        let offer = Offer::new(policy, bundle.map(|bundle| bundle.digest.as_str()), false);
+        Offer { bytes: bundle.map_or(0, |bundle| bundle.bytes()), ..offer }
     }
 
     pub fn namespace_of<'a>(&'a self, object: &'a Value) -> &'a str {

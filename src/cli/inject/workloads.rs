@@ -3,19 +3,24 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result, bail};
+use kube::core::ObjectMeta;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::documents::{self, Document};
 use super::policies::PolicyFiles;
+use crate::bundle::complete::Recipe;
 use crate::contract::digest;
-use crate::inject::Options;
-use crate::inject::decision::{Decision, Demands, Facts, Ruling, decide};
+use crate::inject::decision::{Decision, Demands, Facts, Ruling, Service, decide};
 use crate::inject::features::PodFeatures;
 use crate::inject::injected::Injected;
 use crate::inject::view::Pod;
-use crate::policy::compiled::Policy;
-use crate::policy::selection::Offer;
+use crate::inject::{Availability, Options};
+use crate::policy::names::Contents;
+use crate::publish::config_maps::with_contents;
+
+/// Without `--server-side`, kubectl keeps a copy of an object in its annotations, which hold this much.
+const MAX_ANNOTATIONS: usize = 256 << 10;
 
 /// Other groups have kinds of the same names and other shapes, so the version counts too.
 fn pod_pointer(object: &Value) -> Option<&'static str> {
@@ -87,8 +92,7 @@ impl<'a> Injector<'a> {
         let known_labels = policies.labels_of(&namespace);
         let (Ok(labels) | Err(labels)) = &known_labels;
         let in_scope = policies.index.in_namespace(&namespace, labels);
-        let digest_of = |policy: &Policy| policies.bundles.get(&policy.id).map(|bundle| bundle.digest.as_str());
-        let offers = in_scope.iter().map(|policy| Offer::new(policy, digest_of(policy), false)).collect();
+        let offers = in_scope.iter().map(|policy| policies.offer(policy)).collect();
         let owner = self.owners.get(&namespace).cloned().unwrap_or_else(|| digest(title.as_bytes())[..6].into());
         let facts = Facts {
             offers,
@@ -96,9 +100,10 @@ impl<'a> Injector<'a> {
             options: self.options,
             features: self.features,
             floors: None,
+            availability: &|_| Availability::Present(None),
         };
         let Decision { selection, ruling } = decide(&pod, &injected, facts);
-        let service = match ruling {
+        let mut service = match ruling {
             Ruling::LeftAlone(reason) => {
                 warn(&format!("left alone: {reason}"));
                 return Ok(Vec::new());
@@ -116,24 +121,39 @@ impl<'a> Injector<'a> {
             warn("no policy matches it");
         }
         service.warnings.iter().for_each(|warning| warn(warning));
-        json_patch::patch(template, &serde_json::from_slice::<json_patch::Patch>(&service.patch.into_json())?)?;
+        let patch = std::mem::take(&mut service.patch).into_json();
+        json_patch::patch(template, &serde_json::from_slice::<json_patch::Patch>(&patch)?)?;
 
-        let roots = service
-            .bundles
-            .into_iter()
-            .filter_map(|(name, policy)| Some((name.into_owned(), policies.bundles.get(&policy.id)?.contents.clone())));
-        let missing = roots
-            .chain(service.variables)
-            .filter(|(name, _)| self.config_maps.insert((namespace.clone(), name.clone())));
-        Ok(missing
-            .map(|(name, data)| {
-                let mut metadata = json!({"name": name});
-                if written_namespace.is_string() {
-                    metadata["namespace"] = written_namespace.clone();
-                }
-                json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})
-            })
-            .collect())
+        let missing = self.missing_config_maps(&namespace, service, selection.settings.projects_public_roots)?;
+        let namespace = written_namespace.as_str().map(String::from);
+        let to_object = |(name, contents): (String, Contents)| {
+            if contents.values().map(String::len).sum::<usize>() > MAX_ANNOTATIONS {
+                self.warnings
+                    .push(format!("{title}: ConfigMap {name} is so large that kubectl apply needs --server-side"));
+            }
+            let metadata = ObjectMeta { name: Some(name), namespace: namespace.clone(), ..ObjectMeta::default() };
+            Ok(serde_json::to_value(with_contents(metadata, Some(&contents)))?)
+        };
+        missing.into_iter().map(to_object).collect()
+    }
+
+    fn missing_config_maps(
+        &mut self,
+        namespace: &str,
+        Service { bundles, projection, variables, .. }: Service,
+        has_public_roots: bool,
+    ) -> Result<Vec<(String, Contents)>> {
+        let mut is_new = |name: &String| self.config_maps.insert((namespace.into(), name.clone()));
+        let bundles =
+            bundles.into_iter().map(|(name, policy)| (name.into(), self.policies.bundles.get(&policy.id).cloned()));
+        let recipe = Recipe { bundles: bundles.collect(), has_public_roots };
+        let roots =
+            recipe.bundles.iter().filter_map(|(name, bundle)| Some((name.clone(), bundle.as_ref()?.contents.clone())));
+        let mut missing: Vec<_> = roots.chain(variables).filter(|(name, _)| is_new(name)).collect();
+        if let Some(name) = projection.filter(is_new) {
+            missing.push((name, recipe.contents().context("its complete store does not fit in a ConfigMap")?));
+        }
+        Ok(missing)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The loops together, on a fake cluster and a paused clock. Every time here is that clock's.
 
 mod counting;
+mod projecting;
 mod publishing;
 mod resolving;
 mod restarting;

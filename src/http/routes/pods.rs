@@ -1,9 +1,11 @@
 //! The pod webhook.
 
+use std::collections::BTreeSet;
+
 use tracing::warn;
 
 use super::judge::{Judge, Webhooks, excess_of_values};
-use crate::inject::decision::{Demands, Facts, Ruling, decide};
+use crate::inject::decision::{Demands, Facts, Ruling, Service, decide};
 use crate::inject::facts::Lookup;
 use crate::inject::injected::Injected;
 use crate::inject::limits::PodOutline;
@@ -18,6 +20,18 @@ pub struct PodWebhook {
 }
 
 impl PodWebhook {
+    /// With it come the names of the ConfigMaps that are made for the pod's sake.
+    fn verdict_on(self, ruling: Ruling) -> (Verdict, Vec<String>) {
+        match ruling {
+            Ruling::LeftAlone(_) => (Verdict::allow(Vec::new()), Vec::new()),
+            Ruling::Unserved(cause) => (self.give_up(&cause), Vec::new()),
+            Ruling::Served(Service { patch, warnings, projection, variables, .. }) => {
+                let needed = variables.into_iter().map(|(name, _)| name).chain(projection).collect::<BTreeSet<_>>();
+                (Verdict { answer: Answer::Allow(patch), warnings }, needed.into_iter().collect())
+            }
+        }
+    }
+
     fn give_up(self, cause: &str) -> Verdict {
         if self.required {
             Verdict::deny(format!(
@@ -52,7 +66,7 @@ impl Judge for PodWebhook {
         let Webhooks { caches, remote, freshness, .. } = webhooks;
         let lookup =
             Lookup { caches, remote, freshness, namespace, is_required: self.required, is_new_pod: before.is_none() };
-        let found = match lookup.find(pod).await {
+        let mut found = match lookup.find(pod).await {
             Ok(found) => found,
             Err(cause) => {
                 warn!(?namespace, ?cause, "cannot look up what applies to a pod");
@@ -61,21 +75,21 @@ impl Judge for PodWebhook {
         };
         let demands = match before {
             Some(before) => Demands::Ephemeral { before },
-            None if self.required => Demands::Required { blocked_variables: &found.blocked_variables },
+            None if self.required => Demands::Required,
             None => Demands::BestEffort,
         };
         let (options, features) = (&webhooks.injection, webhooks.detector.features());
-        let floors = caches.floors_in(namespace);
-        match decide(
-            pod,
-            &injected,
-            Facts { offers: found.offers(), demands, options, features, floors: floors.as_ref() },
-        )
-        .ruling
-        {
-            Ruling::LeftAlone(_) => Verdict::allow(Vec::new()),
-            Ruling::Unserved(cause) => self.give_up(&cause),
-            Ruling::Served(service) => Verdict { answer: Answer::Allow(service.patch), warnings: service.warnings },
+        // Which ConfigMaps the pod needs follows from the decision, and whether they can be made may change it.
+        loop {
+            let (verdict, needed) = {
+                let (floors, availability) =
+                    (caches.floors_in(namespace), &|name: &str| lookup.availability(&found, name));
+                let facts = Facts { offers: found.offers(), demands, options, features, floors, availability };
+                self.verdict_on(decide(pod, &injected, facts).ruling)
+            };
+            if !lookup.learn_of_refusals(&mut found, needed).await {
+                return verdict;
+            }
         }
     }
 

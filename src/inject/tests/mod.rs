@@ -1,4 +1,5 @@
 mod around;
+mod projected;
 mod steered;
 
 use std::collections::BTreeSet;
@@ -9,6 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{skip, *};
+use crate::api::trust::Delivery;
 use crate::contract::{BUNDLE, OWN_MOUNT};
 use crate::policy::compiled::samples::policy;
 use crate::policy::names;
@@ -50,7 +52,9 @@ fn using(features: PodFeatures, spec: &Value, object: &Value) -> Outcome {
         bundles,
         settings: &settings,
         variables_prefix: names::VARIABLES,
-        waits_for_variables: false,
+        projection: (settings.delivery == Delivery::Projected).then_some("rootgraft-projected-0"),
+        availability: &|_| Availability::Present(None),
+        is_required: false,
         features,
         floors: Some(&Floors::default()),
         is_admission: true,
@@ -125,6 +129,8 @@ fn specs() -> impl Strategy<Value = Value> {
         json!({}),
         json!({"dropImageCertificates": true, "variables": {"add": ["JAVA_TOOL_OPTIONS"], "remove": ["DENO_CERT"]}}),
         json!({"proxy": {"https": "http://proxy:3128"}}),
+        json!({"delivery": "Projected"}),
+        json!({"delivery": "Projected", "proxy": {"https": "http://proxy:3128"}, "variables": {"add": ["JAVA_TOOL_OPTIONS"]}}),
     ])
 }
 
@@ -133,7 +139,7 @@ fn features() -> impl Strategy<Value = PodFeatures> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 600, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 900, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn the_patch_applies_keeps_what_is_the_users_and_is_empty_the_second_time(mut pod in generator::pod(), spec in specs(), features in features()) {

@@ -52,7 +52,7 @@ fn mounts_are_fixed_for_a_pod_that_asks_and_for_a_listed_runtime_class() {
 fn a_star_fixes_every_pod_and_an_empty_list_none() {
     let pod = Pod::deserialize(&pod_of(json!({}))).unwrap();
     let is_fixed = |pattern: &str| {
-        Wishes::of(&pod, &Options { fixed_mounts: vec![pattern.into()], ..Options::default() }).is_fixed
+        Wishes::of(&pod, &Options { fixed_mounts: vec![pattern.into()], ..Options::default() }, false).is_fixed
     };
     assert_eq!(["*", "", "kata*"].map(is_fixed), [true, false, false]);
 }

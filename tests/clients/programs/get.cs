@@ -1,10 +1,24 @@
-try
+// Calls the URL that it is given. Without one, it calls each on standard input and prints yes or no.
+if (args.Length > 0)
 {
-    await new System.Net.Http.HttpClient().GetStringAsync(args[0]);
-    return 0;
+    return await Get(args[0]) ? 0 : 1;
 }
-catch (System.Net.Http.HttpRequestException error)
+while (System.Console.ReadLine() is string url)
 {
-    System.Console.Error.WriteLine(error.InnerException?.Message);
-    return 1;
+    System.Console.WriteLine(await Get(url) ? "yes" : "no");
+}
+return 0;
+
+static async System.Threading.Tasks.Task<bool> Get(string url)
+{
+    try
+    {
+        await new System.Net.Http.HttpClient().GetStringAsync(url);
+        return true;
+    }
+    catch (System.Net.Http.HttpRequestException error)
+    {
+        System.Console.Error.WriteLine(error.InnerException?.Message);
+        return false;
+    }
 }

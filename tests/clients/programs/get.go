@@ -1,13 +1,27 @@
+// Calls the URL that it is given. Without one, it calls each on standard input and prints yes or no.
 package main
 
 import (
+	"bufio"
+	"fmt"
 	"log"
 	"net/http"
 	"os"
 )
 
 func main() {
-	if _, err := http.Get(os.Args[1]); err != nil {
-		log.Fatal(err)
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	if len(os.Args) > 1 {
+		if _, err := client.Get(os.Args[1]); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
+	for urls := bufio.NewScanner(os.Stdin); urls.Scan(); {
+		if _, err := client.Get(urls.Text()); err != nil {
+			fmt.Println("no")
+		} else {
+			fmt.Println("yes")
+		}
 	}
 }

@@ -7,20 +7,32 @@ declare -A places=([system]="system store" [jdk]='its `cacerts`' [certifi]="cert
 
 # row TITLE CLIENT OLD_ROOT: without us the client must trust its old root and not ours.
 row() {
-  local answers cleared
+  local answers cleared under_projected
   trusts plain "$2" "$3" '!policy'
   start_pod
   read -r -a answers <<<"$(verdicts app "$2" policy "$3" stranger)"
   expect "$1 on policy $3 stranger" "yes yes no" "${answers[*]}"
   cleared=$(verdicts without_variables "$2" policy)
   [[ $cleared == yes || ($cleared == no && $3 == variable) ]] || fail "$1 needs a variable"
-  echo "| $1 | ${places[$3]} | ${answers[0]} | ${answers[1]} | ${answers[2]/no/yes} | $cleared |" >"$work/rows/$test.$features"
+  under_projected=$(projected_verdict "$2")
+  echo "| $1 | ${places[$3]} | ${answers[0]} | ${answers[1]} | ${answers[2]/no/yes} | $cleared | $under_projected |" \
+    >"$work/rows/$test.$features"
 
   # Here a package's file stays uncovered, so the clients that have no variable by default are a case of their own.
   [[ $2 != certifi && $2 != httplib2 ]] || return 0
   run_as default writable
   start_pod
   trusts app "$2" policy "$3"
+}
+
+# projected_verdict CLIENT: whether it trusts the CA. It must refuse a stranger.
+projected_verdict() {
+  local answers
+  annotate rootgraft.dev/delivery Projected
+  start_pod
+  read -r -a answers <<<"$(verdicts app "$1" policy stranger)"
+  expect "under Projected, $1 on a stranger" no "${answers[1]}"
+  echo "${answers[0]}"
 }
 
 # As under sudo or cron. What is left only serves to find the program.

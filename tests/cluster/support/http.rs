@@ -86,6 +86,16 @@ pub fn read_reply(stream: &mut impl Read) -> io::Result<Reply> {
     let mut reader = BufReader::new(stream);
     let status = line(&mut reader)?.split(' ').nth(1).and_then(|code| code.parse().ok());
     let status = status.ok_or_else(|| io::Error::other("no reply"))?;
+    Ok(Reply { status, body: read_body(&mut reader)? })
+}
+
+pub fn read_request(stream: &mut impl Read) -> io::Result<String> {
+    let mut reader = BufReader::new(stream);
+    line(&mut reader).and_then(|_| read_body(&mut reader))
+}
+
+/// From the first header on.
+fn read_body(mut reader: impl BufRead) -> io::Result<String> {
     let (mut length, mut chunked) = (u64::MAX, false);
     while let Some((name, value)) = line(&mut reader)?.to_lowercase().split_once(": ") {
         chunked |= name == "transfer-encoding";
@@ -104,7 +114,7 @@ pub fn read_reply(stream: &mut impl Read) -> io::Result<Reply> {
         }
         line(&mut reader)?;
     }
-    Ok(Reply { status, body: String::from_utf8(body).map_err(io::Error::other)? })
+    String::from_utf8(body).map_err(io::Error::other)
 }
 
 fn line(reader: &mut impl BufRead) -> io::Result<String> {

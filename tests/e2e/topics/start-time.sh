@@ -1,24 +1,50 @@
 # shellcheck shell=bash
-# Prints what injection adds to a pod's start. It asserts nothing about time.
+# What injection adds to a small pod's start, as medians of interleaved rounds. It needs an idle machine.
 
-# seconds_to_start NAME INJECT: from the pod's creation to its container's start, as the API records them.
-seconds_to_start() {
-  pod "$1" "$(CALL='' container app distroless /probe)" |
-    kubectl label --local -f - "rootgraft.dev/inject=$2" -o yaml | k create -f - >/dev/null
-  k wait "pod/$1" --for jsonpath='{.status.phase}=Succeeded' --timeout "${PATIENCE}s" >/dev/null || return
-  local created started
-  created=$(field "pod/$1" .metadata.creationTimestamp)
-  started=$(field "pod/$1" '.status.containerStatuses[0].state.terminated.startedAt')
-  echo $(($(date -d "$started" +%s) - $(date -d "$created" +%s)))
+ROUNDS=${ROUNDS:-9}
+kinds=(untouched projected image-volumes merge)
+declare -A most=([projected]=1.15 [image-volumes]=1.7 [merge]=2.3)
+
+small_pod() { pod app "$(CALL='' container app distroless '/probe, stay')"; }
+
+# `rootgraft inject` makes the webhook's pod, with no server to share the node's processor.
+objects_of() {
+  case $1 in
+    untouched) small_pod ;;
+    projected) METADATA='annotations: {rootgraft.dev/delivery: Projected}' small_pod | injected 2>/dev/null ;;
+    image-volumes) small_pod | injected --pod-features image-volumes ;;
+    merge) small_pod | injected ;;
+  esac
 }
 
-install
+# From its creation until the API server shows it as ready.
+milliseconds_to_start() {
+  local created
+  k create -f "$RUN/$1.json" >/dev/null
+  created=$(date +%s%3N)
+  k wait pod/app --for condition=Ready --timeout "${PATIENCE}s" >/dev/null
+  echo $(($(date +%s%3N) - created))
+  k delete pod/app >/dev/null
+  # The kubelet is still cleaning up, and looks at containers once a second.
+  sleep "2.$((RANDOM % 10))"
+}
+
+median() { sort -n "$RUN/$1.times" | awk '{ all[NR] = $0 } END { print all[int((NR + 1) / 2)] }'; }
+
 new_namespace
-trust_company
-seconds_to_start warm-up true >/dev/null
-plain='' injected=''
-for round in 1 2 3; do
-  plain+=" $(seconds_to_start "plain-$round" false)"
-  injected+=" $(seconds_to_start "injected-$round" true)"
+for kind in "${kinds[@]}"; do
+  objects_of "$kind" | k create --dry-run=client -o json -f - | jq -cs '.[] | .items[]? // .' >"$RUN/objects"
+  grep -F '"kind":"Pod"' "$RUN/objects" >"$RUN/$kind.json"
+  [ "$kind" = untouched ] || grep -vF '"kind":"Pod"' "$RUN/objects" | k apply --server-side -f - >/dev/null
+  milliseconds_to_start "$kind" >/dev/null
+  : >"$RUN/$kind.times"
 done
-echo "       seconds to start on this emulated node, in turns: plain$plain; injected$injected"
+for ((round = 0; round < ROUNDS; round++)); do
+  for kind in "${kinds[@]}"; do milliseconds_to_start "$kind" >>"$RUN/$kind.times"; done
+done
+
+for kind in "${kinds[@]}"; do echo "       $kind, ms: $(sort -n "$RUN/$kind.times" | xargs)"; done
+for kind in "${kinds[@]:1}"; do
+  ratio=$(jq -n "$(median "$kind") / $(median untouched) * 100 | round / 100")
+  expect "$kind starts in $ratio times as long, and may take ${most[$kind]}" true "$(jq -n "$ratio <= ${most[$kind]}")"
+done

@@ -1,0 +1,55 @@
+//! Someone else's mutating webhook, which the API server calls between our two calls.
+
+use std::io::{self, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
+use serde_json::{Value, json};
+
+use super::{Ca, ControlPlane, http};
+
+/// Pods with this label get the JSON Patch in their annotation of the same name.
+pub const LATER: &str = "later";
+
+impl ControlPlane {
+    /// It answers until the tests end.
+    pub fn add_later_webhook(&self) {
+        let (ca, listener) = (Ca::new("Later"), TcpListener::bind("127.0.0.1:0").unwrap());
+        let (certificate, key) = ca.issue("localhost", Duration::from_hours(24));
+        let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()];
+        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
+        #[expect(deprecated, reason = "it is the provider that the server uses")]
+        let builder = ServerConfig::builder();
+        let config = Arc::new(builder.with_no_client_auth().with_single_cert(chain, key).unwrap());
+        let url = format!("https://localhost:{}/", listener.local_addr().unwrap().port());
+        std::thread::spawn(move || listener.incoming().flatten().for_each(|stream| drop(answer(&config, stream))));
+
+        let webhook = json!({
+            "name": "later.test.example", "clientConfig": {"url": url, "caBundle": STANDARD.encode(&ca.pem)},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}],
+            "objectSelector": {"matchExpressions": [{"key": LATER, "operator": "Exists"}]},
+            "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        });
+        // Configurations are called in the order of their names.
+        let configuration = json!({"metadata": {"name": "someone-else"}, "webhooks": [webhook]});
+        self.create("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations", &configuration);
+    }
+}
+
+fn answer(config: &Arc<ServerConfig>, stream: TcpStream) -> io::Result<()> {
+    stream.set_read_timeout(Some(Duration::from_secs(5)))?;
+    let mut stream = StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), stream);
+    let request = serde_json::from_str::<Value>(&http::read_request(&mut stream)?)?["request"].take();
+    let patch = STANDARD.encode(request["object"]["metadata"]["annotations"][LATER].as_str().unwrap());
+    let response = json!({"uid": request["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
+    let body =
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string();
+    let head = "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nConnection: close";
+    write!(stream, "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).and_then(|()| stream.flush())
+}
