@@ -104,6 +104,12 @@ impl Image {
         })
     }
 
+    /// Like `landing`, but it follows a broken link too, as runc does to make a mount point.
+    pub fn destination(&self, path: &Path) -> PathBuf {
+        let next = |link: &PathBuf| Some(self.landing(&link.parent()?.join(fs::read_link(self.locate(link)).ok()?)));
+        std::iter::successors(Some(self.landing(path)), next).take(MAX_LINKS).last().unwrap_or_default()
+    }
+
     /// Whether there is anything of this name, even a broken link.
     pub fn has_entry(&self, path: &Path) -> bool {
         self.locate(self.landing(path)).symlink_metadata().is_ok()

@@ -95,6 +95,10 @@ impl JavaOptions {
         }
     }
 
+    pub fn gives_password(&self) -> bool {
+        self.value(TRUSTSTORE_PASSWORD).is_some()
+    }
+
     /// The image's options, followed by ours.
     pub fn argument_file(&self, keep_truststore: bool, added: &[String]) -> Vec<u8> {
         [self.inherited.clone(), as_argument_file(&self.ours(keep_truststore, added))].concat()

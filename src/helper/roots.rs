@@ -1,12 +1,13 @@
 //! Decides which roots the merged bundle holds.
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
 use super::arguments::Merge;
 use super::clients::{Chosen, Clients};
 use super::hashed;
 use super::image::Image;
-use crate::certs::{Certificate, CertificateSet, public_roots};
+use crate::certs::{self, Certificate, CertificateSet, public_roots};
 use crate::contract::steering::CERTS;
 use crate::contract::{SSL_CERT_DIR, SSL_CERT_FILE};
 
@@ -84,8 +85,9 @@ pub fn gather(image: &Image, options: &Merge, mut policies: CertificateSet, clie
             anchors.merge(roots);
         }
         let is_private_store = !system.is_empty() && !public_roots().any(|root| system.contains(&root));
+        let current = LazyCell::new(|| current_public_roots(image));
         for shipped in clients.shipped.iter().filter(|shipped| !already_read.contains(&shipped.path)) {
-            let roots = shipped_roots(image, &shipped.path, is_private_store);
+            let roots = shipped_roots(image, &shipped.path, (!is_private_store).then(|| &*current));
             anchors.merge(roots.iter().filter(|root| !system.contains(root)).cloned().collect());
         }
         bundle = system;
@@ -94,8 +96,7 @@ pub fn gather(image: &Image, options: &Merge, mut policies: CertificateSet, clie
     let public = options.public_roots.unwrap_or(wants_public);
     let mut built_in = CertificateSet::default();
     if public {
-        let deselected = deselected(image);
-        bundle.merge(public_roots().filter(|root| !deselected.contains(root)).collect());
+        bundle.merge(current_public_roots(image));
         built_in = public_roots().filter(|root| bundle.contains(root)).collect();
     }
     Roots { bundle, policies, anchors, built_in, public, system_bundles }
@@ -120,22 +121,40 @@ fn chosen_roots(image: &Image, Chosen { path, variable, .. }: &Chosen, already_r
     }
 }
 
-/// The roots that the image appended to a package's bundle. Those that a package ships go out of date, so they are
-/// taken only if the system's store has no public root.
-fn shipped_roots(image: &Image, file: &Path, is_private_store: bool) -> CertificateSet {
+fn current_public_roots(image: &Image) -> CertificateSet {
+    let deselected = deselected(image);
+    public_roots().filter(|root| !deselected.contains(root)).collect()
+}
+
+/// The roots in a package's bundle. Those that the package ships go out of date, so if `current` is given, only the
+/// ones in it are taken, and those that the image added.
+fn shipped_roots(image: &Image, file: &Path, current: Option<&CertificateSet>) -> CertificateSet {
     const END: &[u8] = b"END CERTIFICATE";
     let content = image.read_optional(file).unwrap_or_default();
     let lines = content.split_inclusive(|byte| *byte == b'\n');
-    let after_mark = lines.clone().any(is_shipped_mark).then(|| lines.rev().take_while(|line| !is_shipped_mark(line)));
-    let appended = after_mark.filter(|_| !is_private_store).and_then(|lines| {
-        let rest = &content[content.len() - lines.map(<[u8]>::len).sum::<usize>()..];
-        rest.get(rest.windows(END.len()).position(|text| text == END)? + END.len()..)
-    });
-    image.parse_part(file, appended.unwrap_or(&content))
+    let Some(current) = current.filter(|_| lines.clone().any(is_shipped_mark)) else {
+        return image.parse_part(file, &content);
+    };
+    let (mut added, mut is_shipped) = (Vec::new(), false);
+    for line in lines {
+        is_shipped |= is_shipped_mark(line);
+        if !is_shipped {
+            added.extend(line);
+        } else if let Some(end) = line.windows(END.len()).position(|text| text == END) {
+            // `cat` may have put the next one on the same line.
+            added.extend(&line[end + END.len()..]);
+            is_shipped = false;
+        }
+    }
+    let mut roots = image.parse_part(file, &added);
+    drop(added);
+    let (all, _) = certs::read_store(&content);
+    roots.merge(current.iter().filter(|root| all.contains(root)).cloned().collect());
+    roots
 }
 
 /// Whether certifi, Chrome's list (which gRPC ships) or curl's (which Anaconda ships) has such a line above each root.
-/// Whatever follows the last such root was added by the image. In a file with no mark, every root counts as added.
+/// A root without one was added by the image.
 fn is_shipped_mark(line: &[u8]) -> bool {
     let line = line.trim_ascii_end();
     let is_digest = |text: &[u8]| text.len() == 64 && text.iter().all(u8::is_ascii_hexdigit);

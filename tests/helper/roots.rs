@@ -71,6 +71,18 @@ fn a_stale_root_that_a_package_ships_is_not_spread_to_other_clients() {
 }
 
 #[test]
+fn a_package_keeps_the_public_roots_that_the_system_lacks_and_one_put_before_its_own() {
+    let (image, prepended) = (Image::empty(), root("prepended"));
+    image.merge(&["--public-roots=always"]);
+    let public: Vec<_> = image.bundle().into_iter().filter(|root| *root != image.policy).take(2).collect();
+    image.write(DEBIAN_BUNDLE, &public[0]);
+    let shipped = format!("{prepended}# SHA256 Fingerprint: 00\n{}", public[1]);
+    image.write("/usr/local/lib/python3.12/site-packages/certifi/cacert.pem", shipped);
+    image.merge(&[]);
+    assert_eq!(image.bundle(), set(&[&image.policy, &public[0], &public[1], &prepended]));
+}
+
+#[test]
 fn a_config_map_volume_is_read_once_through_its_links() {
     let (image, own) = Image::with_own_root();
     let (current, old) = (root("current"), root("old"));

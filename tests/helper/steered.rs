@@ -9,6 +9,7 @@ use crate::java::{JKS, PKCS12_WITHOUT_PASSWORD, keystore, keytool};
 use crate::support::{DEBIAN_BUNDLE, Image, assert_warns, certificates, root, run, set};
 
 const CERTIFI: &str = "/usr/local/lib/python3.13/site-packages/certifi/cacert.pem";
+const ENV_FILE: &str = "env";
 
 #[test]
 fn a_covered_folder_differs_from_the_images_only_by_the_roots() {
@@ -160,4 +161,45 @@ fn debians_tool_keeps_our_roots_in_an_image_that_also_has_red_hats_folder() {
         image.covered_paths(),
         ["/etc/pki/ca-trust/source/anchors", "/etc/ssl/certs", "/usr/local/share/ca-certificates"]
     );
+}
+
+#[test]
+fn a_file_where_the_folder_of_local_roots_belongs_stays_a_file() {
+    let (image, own) = Image::with_own_root();
+    image.write("/etc/apt/sources.list", "");
+    image.write("/usr/local/share/ca-certificates", &own);
+    image.steer(json!({}), &[]);
+    assert_eq!(image.covered_paths(), ["/etc/ssl/certs"]);
+}
+
+#[test]
+fn dropping_leaves_the_mount_point_of_a_containers_own_file() {
+    let (image, own) = Image::with_own_root();
+    image.write("/etc/ssl/certs/own.pem", &own);
+    let container = json!({"writes": "nothing", "nests": true, "mounts": ["/etc/ssl/certs/own.pem"]});
+    image.steer(container, &["--drop-image-certificates"]);
+    assert_eq!(image.covered_paths(), ["/etc/ssl/certs"]);
+    assert!(image.seen("/etc/ssl/certs/own.pem").is_file());
+}
+
+#[test]
+fn a_bundle_that_links_into_a_mount_stays_a_link_and_no_variable_hides_it() {
+    let image = Image::empty();
+    image.link(DEBIAN_BUNDLE, "/config/ca.pem");
+    image.steer(json!({"mounts": ["/config"], "variables": "file"}), &[]);
+    assert_eq!(fs::read_link(image.seen(DEBIAN_BUNDLE)).unwrap().to_str(), Some("/config/ca.pem"));
+    assert!(!fs::read_to_string(image.store("for/app").join(ENV_FILE)).unwrap().contains("SSL_CERT_FILE"));
+}
+
+#[test]
+fn java_keeps_a_store_that_only_its_own_password_opens() {
+    let mut image = Image::empty();
+    keystore(&image, "/opt/jdk/lib/security/cacerts", &["-storetype", "pkcs12"]);
+    let names_ours = |image: &Image| {
+        image.steer(json!({"variables": "spec"}), &[]);
+        fs::read_to_string(image.store("for/app/own/java.options")).unwrap().contains("trustStore=")
+    };
+    assert!(names_ours(&image));
+    image.variables = vec![("JAVA_TOOL_OPTIONS", "-Djavax.net.ssl.trustStorePassword=changeit".into())];
+    assert!(!names_ours(&image));
 }

@@ -16,7 +16,7 @@ use std::io;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use self::edits::{Edits, HOOK_ROOTS};
+use self::edits::{Edit, Edits, HOOK_ROOTS};
 use self::own::OwnFiles;
 use self::reach::Reach;
 use self::slots::Slots;
@@ -48,10 +48,14 @@ pub fn write(survey: &Survey) -> Result<(), Error> {
 fn serve(survey: &Survey, identity: &Identity, own: &OwnFiles, container: &Steering, folder: &Path) -> io::Result<()> {
     let mut slots = Slots::new(survey.image, identity, container);
     let reach = Reach::cover(survey, container, &mut slots);
-    let environment = ChosenVariables::choose(survey, container, &reach);
+    let environment = ChosenVariables::choose(survey, container, &reach, &slots);
     // The bundle follows the system's only if that has the roots which the variables would otherwise hide.
     let shares_all = container.variables == Route::Spec || environment.replaces_roots();
-    let edits = Edits::new(survey, &reach, shares_all);
+    let mut edits = Edits::new(survey, &reach, shares_all);
+    // The runtime could not make a mount point again in a read-only slot.
+    edits
+        .by_path
+        .retain(|path, edit| !matches!(edit, Edit::Remove) || !slots.is_hidden(&survey.image.destination(path)));
 
     let links = folder.join(LINKS);
     put_folder(&links)?;

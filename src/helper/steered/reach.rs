@@ -46,6 +46,8 @@ pub struct Reach {
     pub hashed_folders: Vec<PathBuf>,
     /// Where `DEBIAN_BUNDLE` goes, in an image that lacks it.
     pub new_bundle: Option<PathBuf>,
+    /// Whether that path leads into a mount of the container's.
+    pub has_mounted_bundle: bool,
     /// Where the roots go that must outlive an update tool, and that p11-kit reads.
     pub anchors: Vec<PathBuf>,
     /// The other way to outlive the tool.
@@ -111,7 +113,9 @@ impl Coverer<'_, '_> {
         }
         let usual = image.landing(Path::new(DEBIAN_BUNDLE));
         let has_folder = self.reach.hashed_folders.contains(&image.landing(certs));
-        if has_folder && image.metadata(&usual).is_err() && self.slots.covers(&usual) {
+        self.reach.has_mounted_bundle = self.slots.is_hidden(&image.destination(&usual));
+        if has_folder && image.metadata(&usual).is_err() && self.slots.covers(&usual) && !self.reach.has_mounted_bundle
+        {
             self.reach.new_bundle = Some(usual);
         }
     }
@@ -132,7 +136,8 @@ impl Coverer<'_, '_> {
             }
         }
         let anchors = image.distinct(sources.iter().map(|source| source.join("anchors")));
-        self.reach.anchors.extend(anchors.into_iter().chain(sources).find(|folder| self.slots.cover(folder).is_ok()));
+        let anchors = anchors.into_iter().chain(sources).find(|folder| self.cover_folder(folder));
+        self.reach.anchors.extend(anchors);
 
         let has_any = |paths: &[&str]| paths.iter().any(|path| image.has_entry(Path::new(path)));
         let needs_local = has_any(&SIGNS_OF_LOCAL_ROOTS) || (has_any(&UPDATE_TOOLS) && self.reach.anchors.is_empty());
@@ -140,17 +145,20 @@ impl Coverer<'_, '_> {
             return;
         }
         let local = match image.canonical(LOCAL_ROOTS) {
-            Ok(folder) => self.slots.cover(&folder).map(|()| folder),
-            Err(_) => self.slots.make(Path::new(LOCAL_ROOTS)),
+            Ok(folder) => self.cover_folder(&folder).then_some(folder),
+            Err(_) => self.slots.make(Path::new(LOCAL_ROOTS)).ok(),
         };
-        if let Ok(folder) = local {
+        if let Some(folder) = local {
             return self.reach.anchors.push(folder);
         }
-        self.reach.hooks = image
-            .canonical(HOOKS)
-            .ok()
-            .filter(|folder| volume::can_run_programs(image) && self.slots.cover(folder).is_ok());
+        self.reach.hooks =
+            image.canonical(HOOKS).ok().filter(|folder| volume::can_run_programs(image) && self.cover_folder(folder));
         self.reach.may_lose_roots = self.reach.hooks.is_none();
+    }
+
+    /// `COPY ca.crt FOLDER` makes a file of that name in an image that lacks the folder.
+    fn cover_folder(&mut self, path: &Path) -> bool {
+        self.survey.image.is_folder(path) && self.slots.cover(path).is_ok()
     }
 
     /// The stores that the pod or the image names.

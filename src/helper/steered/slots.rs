@@ -66,7 +66,7 @@ impl<'a> Slots<'a> {
             has_sudo: container.writes != Writes::Nothing && image.is_file("/usr/bin/sudo"),
             within: BUILDERS.into_iter().find(|(program, _)| image.is_file(program)).map_or("/", |(_, own)| own),
             mounts: paths
-                .map(|path| OwnMount { landing: image.landing(Path::new(path)), depth: depth(path) })
+                .map(|path| OwnMount { landing: image.destination(Path::new(path)), depth: depth(path) })
                 .collect(),
             slots: container.slots().map(|slot| (slot, None)).collect(),
         }

@@ -3,8 +3,10 @@
 //! The file may name any variable: the container reads only those that its policies allow.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use super::reach::Reach;
+use super::slots::Slots;
 use crate::contract::steering::{Route, Steering};
 use crate::contract::{
     ADDITIVE_VARIABLES, BUNDLE, BUNDLE_VARIABLES, CONDA_SSL_VERIFY, CURL_CA_BUNDLE, JAVA_OPTIONS, JAVA_TOOL_OPTIONS,
@@ -24,15 +26,22 @@ pub struct ChosenVariables {
 }
 
 impl ChosenVariables {
-    pub fn choose(survey: &Survey, container: &Steering, reach: &Reach) -> Self {
-        let Survey { options, truststore, java_options, .. } = survey;
+    pub fn choose(survey: &Survey, container: &Steering, reach: &Reach, slots: &Slots) -> Self {
+        let Survey { image, options, truststore, java_options, .. } = survey;
         let reached_jdks = !truststore.of_jdks.is_empty() && truststore.of_jdks.iter().all(|file| reach.has(file));
-        let keeps_truststore = options.keep_truststore || (reached_jdks && !options.adds(JDK_JAVA_OPTIONS));
+        // Java can open it with its password, and we cannot, so our truststore lacks its roots.
+        let is_locked =
+            |file: &PathBuf| !reach.has(file) && image.parse(file).is_ok_and(|store| store.damage.is_some());
+        let has_locked_store = java_options.gives_password() && truststore.of_jdks.iter().any(is_locked);
+        let keeps_truststore =
+            options.keep_truststore || has_locked_store || (reached_jdks && !options.adds(JDK_JAVA_OPTIONS));
         let argument_file = java_options.argument_file(keeps_truststore, &options.java_options);
         let mut environment = Self { values: BTreeMap::new(), argument_file };
         if container.variables == Route::File {
-            let wanted =
-                BUNDLE_VARIABLES.into_iter().chain([PGSSLROOTCERT]).filter(|name| is_wanted(survey, reach, name));
+            let wanted = BUNDLE_VARIABLES
+                .into_iter()
+                .chain([PGSSLROOTCERT])
+                .filter(|name| is_wanted(survey, reach, slots, name));
             environment.values = wanted.map(|name| (name, BUNDLE.into())).collect();
             environment.extend_java_options(survey, keeps_truststore);
         }
@@ -85,15 +94,15 @@ fn can_be_written(value: &str) -> bool {
     value.len() <= MAX_VALUE && !value.contains(['\'', '\n', '\r'])
 }
 
-fn is_wanted(survey: &Survey, reach: &Reach, name: &str) -> bool {
+fn is_wanted(survey: &Survey, reach: &Reach, slots: &Slots, name: &str) -> bool {
     let Survey { image, options, clients, roots, .. } = survey;
     let chosen_by = |variables: &'static [&str]| clients.chosen.iter().filter(|it| variables.contains(&it.variable));
     // Our bundle has the roots of each file that the image names, unless the container gets it only later.
-    let is_merged = |chosen: &Chosen| image.metadata(&chosen.path).is_ok();
+    let is_merged = |chosen: &Chosen| image.canonical(&chosen.path).is_ok_and(|path| !slots.is_hidden(&path));
     let is_left = |chosen: &Chosen| image.canonical(&chosen.path).is_ok_and(|path| !reach.has(&path));
     let has_own_choice = match name {
         _ if image.variable(name).is_some() => return false,
-        SSL_CERT_FILE => image.variable(SSL_CERT_DIR).is_some(),
+        SSL_CERT_FILE => image.variable(SSL_CERT_DIR).is_some() || reach.has_mounted_bundle,
         REQUESTS_CA_BUNDLE => {
             image.variable(CURL_CA_BUNDLE).is_some() || !chosen_by(&[PIP_CERT, CONDA_SSL_VERIFY]).all(is_merged)
         }
