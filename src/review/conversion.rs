@@ -1,5 +1,6 @@
 //! ConversionReview. One review can carry a whole list, so the reply is made piece by piece as it is sent.
 
+use std::iter::Peekable;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -9,7 +10,10 @@ use serde_json::{Map, json};
 
 use crate::api::conversion::{Version, convert, large};
 
-const PIECE: usize = 64 << 10;
+/// How much text may be converted at one time. As a tree of values it takes many times that.
+pub const BYTES_AT_ONCE: usize = large::LEAST_BYTES;
+/// So that two cores can share a list.
+pub const PIECES_AT_ONCE: usize = 2;
 
 #[derive(Deserialize)]
 struct ConversionReview<'a> {
@@ -29,10 +33,18 @@ struct ConversionRequest<'a> {
 /// The pieces of a reply, in order.
 pub struct ConversionReply {
     body: Bytes,
-    objects: std::vec::IntoIter<Range<usize>>,
+    objects: Peekable<std::vec::IntoIter<Range<usize>>>,
     to: Version,
     /// Text that goes before the next object. `None` once the reply is complete.
     lead_in: Option<Vec<u8>>,
+}
+
+/// Some of the objects, yet to be converted, and the text around them.
+pub struct Piece {
+    lead_in: Vec<u8>,
+    objects: Vec<Bytes>,
+    to: Version,
+    is_last: bool,
 }
 
 impl ConversionReply {
@@ -63,38 +75,59 @@ impl ConversionReply {
             start..start + object.get().len()
         };
         let objects: Vec<_> = objects.into_iter().filter(|_| to.is_ok()).map(range).collect();
-        Ok(Self { objects: objects.into_iter(), to: to.unwrap_or(Version::V1), lead_in: Some(head.into()), body })
+        Ok(Self {
+            objects: objects.into_iter().peekable(),
+            to: to.unwrap_or(Version::V1),
+            lead_in: Some(head.into()),
+            body,
+        })
     }
 }
 
 impl Iterator for ConversionReply {
-    type Item = serde_json::Result<Vec<u8>>;
+    type Item = Piece;
 
-    fn next(&mut self) -> Option<Self::Item> {
-        let mut piece = self.lead_in.take()?;
-        piece.reserve(PIECE * 2);
-        while let Some(range) = self.objects.next() {
-            if let Err(error) = write_converted(&mut piece, &self.body[range], self.to) {
-                return Some(Err(error));
-            }
-            if self.objects.len() > 0 {
-                piece.push(b',');
-                if piece.len() >= PIECE {
-                    self.lead_in = Some(Vec::new());
-                    return Some(Ok(piece));
-                }
-            }
+    fn next(&mut self) -> Option<Piece> {
+        let mut piece = Piece { lead_in: self.lead_in.take()?, objects: Vec::new(), to: self.to, is_last: false };
+        let mut bytes = 0;
+        while let Some(range) =
+            self.objects.next_if(|next| bytes == 0 || bytes + next.len() <= BYTES_AT_ONCE / PIECES_AT_ONCE)
+        {
+            bytes += range.len();
+            piece.objects.push(self.body.slice(range));
         }
-        piece.extend(b"]}}");
-        Some(Ok(piece))
+        piece.is_last = self.objects.peek().is_none();
+        self.lead_in = (!piece.is_last).then(|| b",".into());
+        Some(piece)
+    }
+}
+
+impl Piece {
+    pub fn bytes(&self) -> usize {
+        self.objects.iter().map(Bytes::len).sum()
+    }
+
+    pub fn into_text(self) -> serde_json::Result<Vec<u8>> {
+        let mut text = self.lead_in;
+        text.reserve(BYTES_AT_ONCE);
+        for (index, object) in self.objects.iter().enumerate() {
+            text.extend((index > 0).then_some(b','));
+            write_converted(&mut text, object, self.to)?;
+        }
+        if self.is_last {
+            text.extend(b"]}}");
+        }
+        Ok(text)
     }
 }
 
 fn write_converted(output: &mut Vec<u8>, object: &[u8], to: Version) -> serde_json::Result<()> {
+    // Checking the encoding once is quicker than checking each string.
+    let object = str::from_utf8(object).map_err(serde::de::Error::custom)?;
     if object.len() >= large::LEAST_BYTES {
-        return large::write_converted(output, str::from_utf8(object).map_err(serde::de::Error::custom)?, to);
+        return large::write_converted(output, object, to);
     }
-    let mut object: Map<_, _> = serde_json::from_slice(object)?;
+    let mut object: Map<_, _> = serde_json::from_str(object)?;
     convert(&mut object, to);
     serde_json::to_writer(output, &object)
 }
@@ -107,7 +140,8 @@ mod tests {
 
     fn response(version: &str, objects: &Value) -> Value {
         let body = json!({"request": {"uid": "u", "desiredAPIVersion": version, "objects": objects}}).to_string();
-        let reply: Vec<u8> = ConversionReply::to(body.into()).unwrap().flat_map(Result::unwrap).collect();
+        let reply: Vec<u8> =
+            ConversionReply::to(body.into()).unwrap().flat_map(|piece| piece.into_text().unwrap()).collect();
         serde_json::from_slice::<Value>(&reply).unwrap()["response"].take()
     }
 
