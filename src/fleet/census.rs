@@ -17,8 +17,10 @@ pub struct PodRecord {
     /// The ConfigMaps that hold its roots, with the digest that it got, once for each digest.
     /// `None` until it has got one: it will then get what is current.
     pub bundles: Vec<(String, Option<String>)>,
-    /// The complete store that it mounts, if it is `Projected`.
+    /// The complete store that it mounts, if it does.
     pub projection: Option<Box<str>>,
+    /// Then some of its stores follow no change.
+    pub has_helpers: bool,
     /// Our ConfigMaps of variables that it refers to.
     pub variables: Vec<String>,
     /// The digest of its settings.
@@ -84,7 +86,7 @@ impl PodRecord {
         }
         let has_current_files = |name: &String| {
             let current = wanted.get(name).copied().flatten()?;
-            Some(projected?.digest_of(name) == Some(current))
+            Some(projected.filter(|_| !self.has_helpers)?.digest_of(name) == Some(current))
         };
         let standing = |name: &String| match (differs.get(name), has_current_files(name)) {
             (None, _) if self.bundles.is_empty() || wanted.contains_key(name) => Standing::Missed,

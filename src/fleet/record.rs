@@ -139,6 +139,7 @@ impl StoredPod {
         PodRecord {
             labels: if has_few_labels { pod.labels().clone() } else { Labels::new() },
             bundles,
+            has_helpers: pod.spec.init_containers.iter().any(injected::is_helper),
             projection: projections.first().map(|&name| name.into()),
             variables: ours(sources.filter_map(injected::variables_config_map)).into_iter().map(Into::into).collect(),
             settings: pod.annotation(injected::SETTINGS).map(kept),

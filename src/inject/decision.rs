@@ -4,11 +4,12 @@
 use std::borrow::Cow;
 
 use super::features::PodFeatures;
-use super::injected::Injected;
+use super::injected::{Injected, is_helper};
+use super::mounting::may_run_first;
 use super::resources::Floors;
 use super::skip::Skipped;
-use super::view::Pod;
-use super::{Availability, Grant, Options, delivery, ephemeral, inject, limits, skip};
+use super::view::{Container, Pod};
+use super::{Availability, Grant, Options, Projection, delivery, ephemeral, inject, limits, skip};
 use crate::api::trust::Delivery;
 use crate::contract::digest;
 use crate::policy::bundle_list::BundleList;
@@ -62,7 +63,7 @@ pub struct Service<'a> {
     pub warnings: Vec<String>,
     /// The name of each ConfigMap of roots that the pod mounts, and whose bundle it holds.
     pub bundles: Vec<(Cow<'a, str>, &'a Policy)>,
-    /// The name of the complete store that it mounts, if it is `Projected`.
+    /// The name of the complete store that it mounts, if it does.
     pub projection: Option<String>,
     /// The name and contents of each ConfigMap of variables that it reads.
     pub variables: Vec<(String, Contents)>,
@@ -98,8 +99,10 @@ pub fn decide<'a>(pod: &Pod, injected: &Injected, mut facts: Facts<'a>) -> Decis
 fn serve<'a>(pod: &Pod, injected: &Injected, selection: &Selection<'a>, facts: &Facts) -> Result<Service<'a>, String> {
     let Facts { demands, options, features, availability, .. } = *facts;
     let mut warnings: Vec<_> = selection.left_out.iter().chain(&selection.warnings).cloned().collect();
-    let projection = projection(pod, selection, facts, &mut warnings);
-    let held = projection.as_ref().map(|name| availability(name));
+    let complete = complete_store(pod, injected, selection, facts, &mut warnings);
+    let projection =
+        complete.as_ref().map(|(config_map, is_for_all)| Projection { config_map, is_for_all: *is_for_all });
+    let held = projection.filter(|it| it.is_for_all).map(|it| availability(it.config_map));
     let held = if let Some(Availability::Present(Some(list))) = &held { BundleList(list) } else { BundleList("") };
     let named = |offer: &Offer<'a>| {
         // While a change is on its way, the complete store may be ahead of the policy's own ConfigMap or behind it.
@@ -120,7 +123,7 @@ fn serve<'a>(pod: &Pod, injected: &Injected, selection: &Selection<'a>, facts: &
     }
     let grant = Grant {
         bundles: bundles.iter().map(|(name, digest, _)| (&**name, *digest)).collect(),
-        projection: projection.as_deref(),
+        projection,
         settings: &selection.settings,
         variables_prefix: &variables_prefix,
         availability,
@@ -155,16 +158,24 @@ fn serve<'a>(pod: &Pod, injected: &Injected, selection: &Selection<'a>, facts: &
     }
     warnings.extend(blocked.iter().map(|cause| format!("a container with envFrom may lack our variables: {cause}")));
     warnings.extend(injection.warnings);
-    let (patch, is_injected) = (injection.patch, injection.is_injected);
+    let (patch, projects) = (injection.patch, injection.projects);
     let bundles = bundles.into_iter().map(|(name, _, policy)| (name, policy)).collect();
-    Ok(Service { patch, warnings, bundles, projection: projection.filter(|_| is_injected), variables })
+    Ok(Service { patch, warnings, bundles, projection: complete.filter(|_| projects).map(|(name, _)| name), variables })
 }
 
-/// The name of the complete store that the pod is to mount, if it is to.
-fn projection(pod: &Pod, selection: &Selection, facts: &Facts, warnings: &mut Vec<String>) -> Option<String> {
+/// The name of a complete store for the pod, and whether it is for all of its containers.
+fn complete_store(
+    pod: &Pod,
+    injected: &Injected,
+    selection: &Selection,
+    facts: &Facts,
+    warnings: &mut Vec<String>,
+) -> Option<(String, bool)> {
     selection.rooted().next()?;
     let asked = delivery::asked_by(pod).map_err(|warning| warnings.push(warning)).unwrap_or_default();
-    if asked.unwrap_or(selection.settings.delivery) != Delivery::Projected {
+    let is_for_all = asked.unwrap_or(selection.settings.delivery) == Delivery::Projected;
+    let is_late = |container: &Container| !is_helper(container) && may_run_first(pod, injected, container);
+    if !is_for_all && !pod.spec.init_containers.iter().any(is_late) {
         return None;
     }
     let has_public_roots = selection.settings.projects_public_roots;
@@ -178,9 +189,9 @@ fn projection(pod: &Pod, selection: &Selection, facts: &Facts, warnings: &mut Ve
     };
     let is_required = matches!(facts.demands, Demands::Required);
     let Some(cause) = delivery::obstacle(selection, &name, &(facts.availability)(&name), is_required) else {
-        return Some(name);
+        return Some((name, is_for_all));
     };
-    warnings.push(format!("the pod gets Merge in place of Projected: {cause}"));
+    warnings.extend(is_for_all.then(|| format!("the pod gets Merge in place of Projected: {cause}")));
     None
 }
 

@@ -72,14 +72,24 @@ impl<'a> Editor<'_, 'a> {
             config_map_prefix: self.grant.variables_prefix,
             waits_for: &|variables| self.waits_for(variables),
         };
-        if environment.write(&mut injection.patch, path, |variable| store_changed && self.looks_like_ours(variable)) {
+        let is_replaced = |variable: &Variable| {
+            (store_changed && self.looks_like_ours(variable))
+                || (!kept.is_empty() && target.is_some_and(|target| target.supply.withdraws(variable)))
+        };
+        if environment.write(&mut injection.patch, path, is_replaced) {
             injection.variables.extend(target.map(|target| target.supply.variables));
         }
     }
 
-    /// A ConfigMap that is there stays optional, so that a container can still restart once it has gone.
+    /// A ConfigMap that is there stays optional, so that a container can still restart once it has gone. So does one
+    /// that is to follow another, which may take the last place in a quota.
     fn waits_for(&self, variables: &Variables) -> bool {
-        self.grant.is_required || matches!(self.grant.availability_of(variables), Availability::Coming)
+        let Grant { bundles, projection, availability, .. } = self.grant;
+        let complete = projection.filter(|_| self.plan.projected_volume.is_some()).map(|it| it.config_map);
+        let mut mounted = bundles.iter().map(|(name, _)| *name).chain(complete);
+        self.grant.is_required
+            || (matches!(self.grant.availability_of(variables), Availability::Coming)
+                && !mounted.any(|name| matches!(availability(name), Availability::Coming)))
     }
 
     fn looks_like_ours(&self, variable: &Variable) -> bool {
@@ -91,15 +101,11 @@ impl<'a> Editor<'_, 'a> {
     fn helpers(&self, patch: &mut Patch) {
         let list = &self.pod.spec.init_containers;
         let mut wanted = helpers::containers(self.pod, self.plan, self.grant, self.options);
-        let installer = wanted.first_mut().filter(|_| self.plan.installer.is_some());
-        if let (Some(found), Some(installer)) = (self.injected.installer(), installer) {
+        if let Some(installer) = wanted.first_mut().filter(|_| self.plan.installer.is_some()) {
             // Another webhook may have pointed it at a mirror.
-            if self.has_same_init_image() {
-                installer.image = found.image();
-            }
-            // AlwaysPullImages refuses any other policy, and does not set it again after our second call.
-            let forced = found.image_pull_policy.as_deref().filter(|policy| *policy == "Always");
-            installer.image_pull_policy = forced.or(installer.image_pull_policy);
+            let found = self.injected.installer().filter(|_| self.has_same_init_image());
+            installer.image = found.map_or(installer.image, Container::image);
+            installer.image_pull_policy = self.pull_policy();
         }
         // Those that can stay run in the right order, before any container that needs them. Others' edits to them survive.
         let leading = list
@@ -121,11 +127,19 @@ impl<'a> Editor<'_, 'a> {
             if !helper.command.iter().eq(found.command.iter()) {
                 patch.add(&format!("/spec/initContainers/{index}/command"), &helper.command);
             }
-            if found.resources.clone().unwrap_or_default() != helper.resources {
+            if !helper.resources.is_like(&found.resources.clone().unwrap_or_default()) {
                 patch.add(&format!("/spec/initContainers/{index}/resources"), &helper.resources);
             }
         }
         patch.edit_list("/spec/initContainers", list, unwanted, Position::At(position), &wanted);
+    }
+
+    /// For our image. AlwaysPullImages refuses any but `Always`, and does not set that again after our second call.
+    fn pull_policy(&self) -> Option<&'a str> {
+        let volumes = self.pod.spec.volumes.iter().filter(|volume| self.injected.has_volume(&volume.name));
+        let of_volumes = volumes.filter_map(|volume| volume.image.as_ref()?.pull_policy.as_deref());
+        let of_installer = self.injected.installer().and_then(|installer| installer.image_pull_policy.as_deref());
+        of_volumes.chain(of_installer).find(|policy| *policy == "Always").or(self.options.pull_policy.as_deref())
     }
 
     fn has_same_init_image(&self) -> bool {
@@ -149,7 +163,8 @@ impl<'a> Editor<'_, 'a> {
         let unwanted = |volume: &Volume| self.injected.has_volume(&volume.name) && !self.keeps(volume);
         let missing =
             self.plan.volumes().filter(|name| !list.iter().any(|volume| volume.name == *name && !unwanted(volume)));
-        let missing: Vec<_> = missing.map(|name| helpers::volume(name, self.plan, self.grant, self.options)).collect();
+        let volume = |name| helpers::volume(name, self.plan, self.grant, &self.options.init_image, self.pull_policy());
+        let missing: Vec<_> = missing.map(volume).collect();
         patch.edit_list("/spec/volumes", list, unwanted, Position::End, &missing);
     }
 

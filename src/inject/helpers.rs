@@ -10,7 +10,7 @@ use super::plan::{Plan, Store};
 use super::resources::Resources;
 use super::variable::RECORDED;
 use super::view::{Container, Pod, SeLinux};
-use super::{Grant, Options};
+use super::{Grant, Options, Projection};
 use crate::contract;
 use crate::policy::names::{BUNDLE_KEY, TRUSTSTORE_KEY};
 
@@ -121,7 +121,7 @@ pub fn containers<'a>(pod: &Pod, plan: &'a Plan, grant: &'a Grant, options: &'a 
     let record = |(name, value)| serde_json::json!({"name": format!("{RECORDED}{name}"), "value": value});
     let installer = plan.installer.as_ref().zip(plan.installer_model()).map(|(name, model)| Helper {
         image: &options.init_image,
-        image_pull_policy: options.pull_policy.as_deref(),
+        image_pull_policy: None,
         command: vec![INSTALLER_PROGRAM.into(), contract::INSTALL.into()],
         env: grant.settings.proxy.values.iter().map(record).collect(),
         volume_mounts: vec![
@@ -195,7 +195,7 @@ fn modelled_on<'a>(pod: &Pod, grant: &Grant, model: &'a Container, name: &'a str
         working_dir: None,
         env: Vec::new(),
         volume_mounts: Vec::new(),
-        resources: model.resources.as_ref().map(|own| own.for_helper(grant.floors)).unwrap_or_default(),
+        resources: model.resources.clone().unwrap_or_default().for_helper(grant.floors),
         security_context: SecurityContext {
             allow_privilege_escalation: false,
             read_only_root_filesystem: true,
@@ -216,12 +216,20 @@ pub fn mount<'a>(name: &'a str, mount_path: &'static str, read_only: bool) -> Ne
     NewMount { name, mount_path, sub_path: None, read_only }
 }
 
-pub fn volume<'a>(name: &'a str, plan: &Plan, grant: &Grant<'a>, options: &'a Options) -> NewVolume<'a> {
+pub fn volume<'a>(
+    name: &'a str,
+    plan: &Plan,
+    grant: &Grant<'a>,
+    our_image: &'a str,
+    pull_policy: Option<&'a str>,
+) -> NewVolume<'a> {
     let bundles = |folder: &'static str| {
         let item = move |name: &'a str| NewItem { key: BUNDLE_KEY, path: [folder, name].concat().into() };
         grant.bundles.iter().map(move |&(name, _)| NewProjection::ConfigMap { name, items: vec![item(name)] })
     };
-    let source = if let Some(name) = grant.projection {
+    let source = if let Some(Projection { config_map: name, .. }) =
+        grant.projection.filter(|_| plan.is_projected_volume(name))
+    {
         let other_names = OTHER_NAMES.map(|(key, path)| NewItem { key, path: path.into() });
         let complete = [Vec::new(), other_names.into()].map(|items| NewProjection::ConfigMap { name, items });
         // The policies' own ConfigMaps tell the controller, in a field that no one can change, what the store is made of.
@@ -229,7 +237,7 @@ pub fn volume<'a>(name: &'a str, plan: &Plan, grant: &Grant<'a>, options: &'a Op
     } else if name == plan.roots_volume {
         VolumeSource::Projected { sources: bundles("").collect() }
     } else if plan.is_image_volume(name) {
-        VolumeSource::Image { reference: &options.init_image, pull_policy: options.pull_policy.as_deref() }
+        VolumeSource::Image { reference: our_image, pull_policy }
     } else {
         // The helper runs from memory because a node's disk may be mounted noexec.
         VolumeSource::EmptyDir { medium: (name == plan.bin_volume).then_some("Memory") }

@@ -64,13 +64,16 @@ impl<'a> JavaChoice<'a> {
     }
 }
 
-/// For a container with no helper, which could read its options or give our truststore its password.
-pub fn may_choose_truststore(container: &Container, layout: &Layout) -> bool {
+/// Whether our options could beat those of a container that has no helper to read them and fit ours to them.
+pub fn may_be_overridden(container: &Container, layout: &Layout, has_proxy: bool) -> bool {
     let is_doubtful = |variable: &Variable| {
         let value = variable.value.as_deref().unwrap_or_default();
         [JAVA_TOOL_OPTIONS, LAST_JAVA_OPTIONS].contains(&variable.name.as_str())
             && !variable.names_our_files()
             && (variable.value_from.is_some() || value.contains("javax.net.ssl.trustStorePassword="))
     };
-    JavaChoice::of(container, layout).keeps_truststore || container.env.iter().any(is_doubtful)
+    let choice = JavaChoice::of(container, layout);
+    choice.keeps_truststore
+        || (has_proxy && !choice.proxy_properties.is_empty())
+        || container.env.iter().any(is_doubtful)
 }

@@ -63,12 +63,19 @@ pub enum Availability {
     Blocked(String),
 }
 
+/// A complete store that a pod may mount.
+#[derive(Clone, Copy)]
+pub struct Projection<'a> {
+    pub config_map: &'a str,
+    /// Otherwise it is only for the containers that may start before our helpers.
+    pub is_for_all: bool,
+}
+
 /// What the policies give a pod.
 pub struct Grant<'a> {
     /// Each ConfigMap's name and its present digest, which is empty if the pod has to wait for it.
     pub bundles: Vec<(&'a str, &'a str)>,
-    /// The ConfigMap of the complete store that the pod mounts, if it is `Projected`.
-    pub projection: Option<&'a str>,
+    pub projection: Option<Projection<'a>>,
     pub settings: &'a Settings,
     /// Starts the name of a ConfigMap of variables.
     pub variables_prefix: &'a str,
@@ -90,8 +97,8 @@ impl Grant<'_> {
 
 pub struct Injection<'a> {
     pub patch: Patch,
-    /// Whether any container gets a store.
-    pub is_injected: bool,
+    /// Whether any container mounts the complete store.
+    pub projects: bool,
     pub warnings: Vec<String>,
     /// The variables that some container now reads from a ConfigMap.
     pub variables: Vec<&'a Variables>,
@@ -103,9 +110,8 @@ pub struct Injection<'a> {
 pub fn inject<'a>(pod: &'a Pod, injected: &Injected<'a>, grant: &Grant<'a>, options: &'a Options) -> Injection<'a> {
     let mut plan = Plan::new(pod, injected, grant, options);
     let (warnings, unreachable) = (std::mem::take(&mut plan.warnings), std::mem::take(&mut plan.unreachable));
-    let is_injected = !plan.targets.is_empty();
-    let mut injection =
-        Injection { patch: Patch::default(), is_injected, warnings, variables: Vec::new(), unreachable };
+    let projects = plan.projected_volume.is_some();
+    let mut injection = Injection { patch: Patch::default(), projects, warnings, variables: Vec::new(), unreachable };
     edit::Editor { pod, injected, grant, options, plan: &plan }.write(&mut injection);
     injection
 }

@@ -45,7 +45,8 @@ pub enum Mounting {
     Steered(Steering),
     /// The whole volume, over the store of every family of images.
     Fixed,
-    /// The whole volume, at `OWN_MOUNT` alone. The container can start on its image's store before its helper has run.
+    /// The whole volume, at `OWN_MOUNT` alone, so the container can start before its helper has run. Its variables then
+    /// name files that are not there yet, so a complete store is better where there can be one.
     Beside,
     /// A complete store from a ConfigMap, as a whole volume, since the kubelet refreshes no `subPath`.
     Projected,

@@ -7,8 +7,8 @@ use super::mounts::Layout;
 use super::skip::Skipped;
 use super::supply::Supply;
 use super::view::{Container, Pod};
-use super::{Grant, Options};
-use crate::contract::digest;
+use super::{Grant, Options, Projection};
+use crate::contract::{OWN_MOUNT, digest};
 use crate::policy::names::STORE;
 
 pub struct Plan<'a> {
@@ -17,7 +17,7 @@ pub struct Plan<'a> {
     pub bin_volume: String,
     pub roots_volume: String,
     pub stores: Vec<Store<'a>>,
-    /// The one volume of a `Projected` pod, which has none of the above.
+    /// That of the complete store. A `Projected` pod has no other.
     pub projected_volume: Option<String>,
     pub targets: Vec<Recipient<'a>>,
     /// The stores that the pod's annotation names.
@@ -46,12 +46,12 @@ pub struct Recipient<'a> {
 impl<'a> Plan<'a> {
     pub fn new(pod: &'a Pod, injected: &Injected, grant: &Grant<'a>, options: &'a Options) -> Self {
         let free = |name: &str| free_name(pod, injected, name);
-        let wishes = Wishes::of(pod, options, grant.projection.is_some());
+        let wishes = Wishes::of(pod, options, grant.projection.is_some_and(|it| it.is_for_all));
         // containerd before 2.3 cannot map an image volume into a user namespace, and a sandbox may not see one.
         let uses_image_volume = grant.features.image_volumes && pod.spec.host_users != Some(false) && !wishes.is_fixed;
         // Named after all that decides the variables, as a store is.
-        let projected_volume = grant.projection.map(|name| {
-            store_name(pod, injected, &[name, &grant.settings.digest, &grant.settings.proxy.digest].join(" "))
+        let projected_volume = grant.projection.map(|Projection { config_map, .. }| {
+            store_name(pod, injected, &[config_map, &grant.settings.digest, &grant.settings.proxy.digest].join(" "))
         });
         let mut plan = Self {
             projected_volume,
@@ -67,9 +67,8 @@ impl<'a> Plan<'a> {
         for container in Skipped::in_pod(pod, &options.exemptions).others().filter(|_| !grant.bundles.is_empty()) {
             plan.serve(pod, injected, grant, &wishes, container);
         }
-        if plan.targets.is_empty() {
-            plan.projected_volume = None;
-        } else {
+        plan.projected_volume.take_if(|name| plan.targets.iter().all(|target| target.store != *name));
+        if !plan.targets.is_empty() {
             plan.warnings.extend(wishes.warnings);
             plan.extra_stores = wishes.stores;
         }
@@ -78,23 +77,28 @@ impl<'a> Plan<'a> {
 
     fn serve(&mut self, pod: &Pod, injected: &Injected, grant: &Grant<'a>, wishes: &Wishes, container: &'a Container) {
         let mut layout = Layout::of(pod, injected, container);
-        if self.projected_volume.is_some() {
+        let is_projected = grant.projection.is_some_and(|it| it.is_for_all);
+        if is_projected {
             layout.keep_for_projection();
         }
         self.warnings.extend(layout.warnings(&container.name));
         if layout.paths.is_empty() {
             return self.unreachable.push(&container.name);
         }
-        let supply_for = |layout: &Layout, mounting: &Mounting| {
-            Supply::choose(container, layout, mounting, grant.settings, grant.features.env_files)
-        };
-        if let Some(store) = self.projected_volume.clone() {
-            let supply = supply_for(&layout, &Mounting::Projected);
-            return self.targets.push(Recipient { container, store, layout, mounting: Mounting::Projected, supply });
-        }
         let may_run_first = grant.is_admission && may_run_first(pod, injected, container);
-        let mut mounting = Mounting::choose(pod, container, &mut layout, wishes, may_run_first);
-        let supply = supply_for(&layout, &mounting);
+        let mut mounting = if is_projected {
+            Mounting::Projected
+        } else {
+            Mounting::choose(pod, container, &mut layout, wishes, may_run_first)
+        };
+        if matches!(mounting, Mounting::Beside) && self.projected_volume.is_some() {
+            // The kubelet fills that one before any container starts.
+            (mounting, layout.paths) = (Mounting::Projected, vec![OWN_MOUNT]);
+        }
+        let supply = Supply::choose(container, &layout, &mounting, grant.settings, grant.features.env_files);
+        if let (Mounting::Projected, Some(store)) = (&mounting, self.projected_volume.clone()) {
+            return self.targets.push(Recipient { container, store, layout, mounting, supply });
+        }
         if let Mounting::Steered(steering) = &mut mounting {
             steering.variables = supply.route();
         }
@@ -133,7 +137,11 @@ impl<'a> Plan<'a> {
 
     /// Those of `volumes` that have contents of their own on the node.
     pub fn local_volumes(&self) -> impl Iterator<Item = &str> {
-        self.volumes().filter(|name| *name != self.roots_volume && self.projected_volume.is_none())
+        self.volumes().filter(|name| *name != self.roots_volume && !self.is_projected_volume(name))
+    }
+
+    pub fn is_projected_volume(&self, name: &str) -> bool {
+        self.projected_volume.as_deref() == Some(name)
     }
 
     pub fn is_image_volume(&self, name: &str) -> bool {

@@ -3,6 +3,8 @@
 //! A helper has the same requests and limits as a container of the pod, only lower. So the pod's totals, which quotas
 //! and a LimitRange's `Pod` entries judge, stay as they were, and so does its QoS class.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::quantity::Quantity;
@@ -13,13 +15,17 @@ const CPU: Need = Need { request: Quantity::known("100m", 100.0), limit: Quantit
 /// The helper takes up to 16 MiB, and the runtime starts it in the same cgroup.
 const MEMORY: Need = Need { request: Quantity::known("64Mi", 64.0 * MIB), limit: Quantity::known("64Mi", 64.0 * MIB) };
 
+const USUAL: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
+/// Of one LimitRange's other resources. Each goes into every helper.
+const MAX_OTHERS: usize = 32;
+
 struct Need {
     request: Quantity,
     limit: Quantity,
 }
 
 /// Only what quota, LimitRange and the QoS class look at. Devices and claims are not copied to helpers.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Resources {
     #[serde(skip_serializing_if = "Amounts::is_empty", deserialize_with = "or_default")]
@@ -37,6 +43,8 @@ pub struct Amounts {
     pub memory: Option<Quantity>,
     #[serde(skip_serializing_if = "Option::is_none")]
     ephemeral_storage: Option<Quantity>,
+    #[serde(flatten, skip_deserializing)]
+    others: BTreeMap<String, Quantity>,
 }
 
 /// A manifest may say `limits:` and nothing after it.
@@ -48,6 +56,10 @@ impl Amounts {
     fn is_empty(&self) -> bool {
         *self == Self::default()
     }
+
+    fn usual(&self) -> [&Option<Quantity>; 3] {
+        [&self.cpu, &self.memory, &self.ephemeral_storage]
+    }
 }
 
 /// What LimitRanges demand of a container that is smaller than one which they accept.
@@ -55,6 +67,9 @@ impl Amounts {
 pub struct Floors {
     cpu: Floor,
     memory: Floor,
+    /// The least of each device or size of huge page. A helper that named none would get the LimitRange's default, or,
+    /// after our last call, be refused.
+    others: BTreeMap<String, Quantity>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -79,30 +94,54 @@ struct LimitRangeSpec {
 struct LimitRangeItem {
     #[serde(rename = "type")]
     kind: String,
-    min: Amounts,
-    max_limit_request_ratio: Amounts,
+    min: BTreeMap<String, Quantity>,
+    max_limit_request_ratio: BTreeMap<String, Quantity>,
+    /// The API server fills this in from `max`, `default` and `min`.
+    default_request: BTreeMap<String, Quantity>,
+}
+
+impl LimitRangeItem {
+    fn floors(&self) -> Floors {
+        let floor = |name: &str| Floor {
+            least: self.min.get(name).cloned(),
+            has_ratio: self.max_limit_request_ratio.contains_key(name),
+        };
+        let least = |name: &str| {
+            let Floor { least, has_ratio } = floor(name);
+            // Zero has no ratio.
+            let smallest = if has_ratio { name.strip_prefix("hugepages-").unwrap_or("1") } else { "0" };
+            larger(smallest.to_owned().into(), least)
+        };
+        let names = [&self.min, &self.max_limit_request_ratio, &self.default_request].into_iter().flatten();
+        let names = names.map(|(name, _)| name).filter(|name| !USUAL.contains(&name.as_str())).take(MAX_OTHERS);
+        Floors { cpu: floor("cpu"), memory: floor("memory"), others: names.map(|it| (it.clone(), least(it))).collect() }
+    }
+}
+
+fn larger(one: Quantity, other: Option<Quantity>) -> Quantity {
+    other.filter(|other| one.is_below(other)).unwrap_or(one)
 }
 
 impl From<LimitRange> for Floors {
     fn from(range: LimitRange) -> Self {
         let items = range.spec.limits.into_iter().flatten().filter(|item| item.kind == "Container");
-        let floors = |LimitRangeItem { min, max_limit_request_ratio: ratio, .. }| Self {
-            cpu: Floor { least: min.cpu, has_ratio: ratio.cpu.is_some() },
-            memory: Floor { least: min.memory, has_ratio: ratio.memory.is_some() },
-        };
-        items.map(floors).fold(Self::default(), Self::and)
+        items.map(|item| item.floors()).fold(Self::default(), Self::and)
     }
 }
 
 impl Floors {
-    pub fn and(self, other: Self) -> Self {
-        Self { cpu: self.cpu.and(other.cpu), memory: self.memory.and(other.memory) }
+    pub fn and(mut self, other: Self) -> Self {
+        for (name, least) in other.others {
+            let least = larger(least, self.others.remove(&name));
+            self.others.insert(name, least);
+        }
+        Self { cpu: self.cpu.and(other.cpu), memory: self.memory.and(other.memory), others: self.others }
     }
 }
 
 impl Floor {
     fn and(self, other: Self) -> Self {
-        let least = self.least.into_iter().chain(other.least).reduce(|a, b| if a.is_below(&b) { b } else { a });
+        let least = self.least.into_iter().chain(other.least).reduce(|a, b| larger(a, Some(b)));
         Self { least, has_ratio: self.has_ratio || other.has_ratio }
     }
 
@@ -114,7 +153,7 @@ impl Floor {
     }
 
     fn lower(&self, need: &Need, request: &mut Option<Quantity>, limit: &mut Option<Quantity>) {
-        let enough = |need: &Quantity| self.least.clone().filter(|least| need.is_below(least)).unwrap_or(need.clone());
+        let enough = |need: &Quantity| larger(need.clone(), self.least.clone());
         let (enough_request, mut enough_limit) = (enough(&need.request), enough(&need.limit));
         // A missing request defaults to the limit.
         let is_tied = self.has_ratio || request.is_none() || request == limit;
@@ -134,12 +173,19 @@ impl Resources {
         self.limits.is_empty() && self.requests.is_empty()
     }
 
+    /// A pod's view has only the usual resources, so only those are compared.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.limits.usual(), self.requests.usual()) == (other.limits.usual(), other.requests.usual())
+    }
+
     /// Where the namespace's LimitRanges are not known, only the container's own amounts are sure to pass.
-    pub fn for_helper(&self, floors: Option<&Floors>) -> Self {
-        let Self { mut limits, mut requests } = self.clone();
+    pub fn for_helper(self, floors: Option<&Floors>) -> Self {
+        let Self { mut limits, mut requests } = self;
         if let Some(floors) = floors {
             floors.cpu.for_shared_cpus().lower(&CPU, &mut requests.cpu, &mut limits.cpu);
             floors.memory.lower(&MEMORY, &mut requests.memory, &mut limits.memory);
+            limits.others.clone_from(&floors.others);
+            requests.others.clone_from(&floors.others);
         }
         Self { limits, requests }
     }
@@ -184,9 +230,21 @@ mod tests {
     }
 
     #[test]
+    fn it_names_the_least_of_each_other_resource_that_a_limit_range_names() {
+        let items = json!([
+            {"type": "Container", "defaultRequest": {"cpu": "1", "a.example/gpu": "2", "a.example/key": "3"}},
+            {"type": "Container", "min": {"a.example/key": "2"}, "maxLimitRequestRatio": {"hugepages-2Mi": "1"}},
+        ]);
+        let range: LimitRange = from_value(json!({"spec": {"limits": items}})).unwrap();
+        let least = json!({"a.example/gpu": "0", "a.example/key": "2", "hugepages-2Mi": "2Mi"});
+        let helper = Resources::default().for_helper(Some(&range.into()));
+        assert_eq!(json!(helper), json!({"limits": least, "requests": least}));
+    }
+
+    #[test]
     fn without_knowledge_of_limit_ranges_it_takes_the_apps() {
         let own: Resources = from_value(json!({"limits": {"memory": "1Gi"}, "requests": null})).unwrap();
-        assert_eq!(json!(own.for_helper(None)), json!({"limits": {"memory": "1Gi"}}));
+        assert_eq!(json!(own.clone().for_helper(None)), json!({"limits": {"memory": "1Gi"}}));
         assert_eq!(json!(own.for_helper(Some(&Floors::default()))), json!({"limits": {"memory": "64Mi"}}));
     }
 }

@@ -1,14 +1,15 @@
 //! Which of the policies' variables a container gets, and by what route.
 
 use super::injected::own_sources;
-use super::java::may_choose_truststore;
+use super::java::may_be_overridden;
 use super::mounting::Mounting;
 use super::mounts::Layout;
+use super::variable::Variable;
 use super::view::Container;
 use crate::contract::steering::{ENV_FILE, Route};
 use crate::contract::{
-    CONDA_SSL_VERIFY, CURL_CA_BUNDLE, JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, PIP_CERT, REQUESTS_CA_BUNDLE, SSL_CERT_DIR,
-    SSL_CERT_FILE, replaces_roots,
+    CONDA_SSL_VERIFY, CURL_CA_BUNDLE, HTTPLIB2_CA_CERTS, JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, PIP_CERT,
+    REQUESTS_CA_BUNDLE, SSL_CERT_DIR, SSL_CERT_FILE, replaces_roots,
 };
 use crate::policy::settings::{Settings, Variables};
 
@@ -48,27 +49,38 @@ impl<'a> Supply<'a> {
         }
         let sets = |name: &str| container.env.iter().any(|it| it.name == name && !it.names_our_files());
         supply.kept_out = RELATED.into_iter().filter(|(theirs, _)| sets(theirs)).map(|(_, ours)| ours).collect();
+        if container.volume_mounts.iter().any(|mount| mount.mount_path.ends_with("/certifi/cacert.pem")) {
+            supply.kept_out.extend([REQUESTS_CA_BUNDLE, SSL_CERT_FILE, HTTPLIB2_CA_CERTS]);
+        }
+        // Java would not start without its argument file.
+        supply.kept_out.extend(matches!(mounting, Mounting::Beside).then_some(JDK_JAVA_OPTIONS));
         let (has_all, has_sources) =
             (std::ptr::eq(supply.variables, &raw const settings.all), own_sources(container).next().is_some());
         if has_all && matches!(mounting, Mounting::Projected) {
             supply.variables = &settings.projected;
-            supply.kept_out.extend(may_choose_truststore(container, layout).then_some(JDK_JAVA_OPTIONS));
+            let has_proxy = !settings.proxy.values.is_empty();
+            supply.kept_out.extend(may_be_overridden(container, layout, has_proxy).then_some(JDK_JAVA_OPTIONS));
         }
         // Our ConfigMaps hold whole sets, from which none can be kept out.
         if has_all && has_sources && !supply.kept_out.is_empty() {
             supply.variables = &settings.additive;
         }
-        match mounting {
-            // `env` beats `envFrom`, whose keys the helper cannot see.
-            Mounting::Steered(steering) if env_files && !has_sources && layout.blocks_variables.is_none() => {
-                supply.file = Some(steering.part(ENV_FILE));
-                supply.spare = if has_all { &settings.spare } else { &[] };
-            }
-            // Java would not start without its argument file.
-            Mounting::Beside => supply.kept_out.push(JDK_JAVA_OPTIONS),
-            _ => {}
+        // `env` beats `envFrom`, whose keys the helper cannot see.
+        if let Mounting::Steered(steering) = mounting
+            && env_files
+            && !has_sources
+            && layout.blocks_variables.is_none()
+        {
+            supply.file = Some(steering.part(ENV_FILE));
+            supply.spare = if has_all { &settings.spare } else { &[] };
         }
         supply
+    }
+
+    /// Whether it is our Java option, which a choice that the container has gained since our last call keeps out.
+    pub fn withdraws(&self, variable: &Variable) -> bool {
+        let ours = self.variables.values.get(JDK_JAVA_OPTIONS).filter(|_| self.kept_out.contains(&JDK_JAVA_OPTIONS));
+        variable.name == JDK_JAVA_OPTIONS && ours.is_some() && ours == variable.value.as_ref()
     }
 
     pub fn route(&self) -> Route {

@@ -95,7 +95,13 @@ pub struct Volume {
     pub name: String,
     pub empty_dir: Option<Present>,
     pub projected: Option<Projected>,
-    pub image: Option<Present>,
+    pub image: Option<ImageSource>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ImageSource {
+    pub pull_policy: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

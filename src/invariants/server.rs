@@ -58,9 +58,10 @@ fn as_pod(object: &Value) {
         bundles: vec![("rootgraft-cluster-p", "")],
         settings: &settings,
         variables_prefix: names::VARIABLES,
-        projection: inject::delivery::asked_by(&view)
-            .is_ok_and(|asked| asked.is_some())
-            .then_some("rootgraft-projected-0"),
+        projection: Some(inject::Projection {
+            config_map: "rootgraft-projected-0",
+            is_for_all: inject::delivery::asked_by(&view).is_ok_and(|asked| asked.is_some()),
+        }),
         availability: &|_| inject::Availability::Coming,
         is_required: false,
         features: inject::features::PodFeatures { env_files: true, image_volumes: false },

@@ -23,8 +23,10 @@ impl Place<'_> {
         let (present, absent): (Vec<_>, Vec<_>) = in_use.into_iter().partition(|it| self.published.contains_key(*it));
 
         let updates = present.into_iter().take(MAX_MADE).filter_map(|name| Some((name, self.current(name)?)));
-        let creations = absent.into_iter().filter_map(|name| Some((name, self.created(name)?)));
-        let creations = creations.take(MAX_MADE.saturating_sub(self.made_from.len()));
+        // Counted before they are built, since one that turns out too large costs as much as any.
+        let recipes = absent.into_iter().filter_map(|name| Some((name, self.recipe_of(name)?)));
+        let recipes = recipes.take(MAX_MADE.saturating_sub(self.made_from.len()));
+        let creations = recipes.filter_map(|(name, recipe)| Some((name, self.created(name, recipe)?)));
         updates.chain(creations).map(|(name, wanted)| (name.into(), wanted)).collect()
     }
 
@@ -41,8 +43,7 @@ impl Place<'_> {
     }
 
     /// A pod must be able to start, so if need be it gets a store that lacks a policy.
-    fn created(&self, name: &str) -> Option<Wanted> {
-        let recipe = self.recipe_of(name)?;
+    fn created(&self, name: &str, recipe: Recipe) -> Option<Wanted> {
         let lacking: Vec<_> = recipe.bundles.iter().filter(|(_, bundle)| bundle.is_none()).collect();
         if lacking.is_empty() {
             return self.following(name, recipe, Duration::ZERO);

@@ -14,7 +14,7 @@ fn helpers_cost_the_pod_nothing_that_it_could_do_without() {
     let cluster = ControlPlane::with(&Options { apiserver_flags, ..Options::default() });
     let _server = cluster.serve(&["--init-pull-policy=IfNotPresent", "--leave-alone=team=back*"]);
     cluster.policy("company", &json!({}));
-    for name in ["shop", "quota", "limits", "full"] {
+    for name in ["shop", "quota", "limits", "devices", "full"] {
         cluster.namespace(name, &json!({}));
         cluster.injects(name, &ROOTS);
     }
@@ -22,6 +22,7 @@ fn helpers_cost_the_pod_nothing_that_it_could_do_without() {
     a_resize_frees_the_quota(&cluster);
     helpers_are_as_small_as_the_limit_ranges_allow(&cluster);
     a_later_webhooks_changes_do_not_undo_always_pull_images(&cluster);
+    a_limit_range_on_a_device_neither_gives_helpers_one_nor_refuses_them(&cluster);
     other_controllers_pods_are_left_alone(&cluster);
     a_container_with_its_own_store_has_its_variables_or_is_reported(&cluster);
 }
@@ -95,6 +96,20 @@ fn a_later_webhooks_changes_do_not_undo_always_pull_images(cluster: &ControlPlan
             (&json!("rootgraft-install"), &json!("Always"))
         );
     }
+}
+
+fn a_limit_range_on_a_device_neither_gives_helpers_one_nor_refuses_them(cluster: &ControlPlane) {
+    let item = json!({"type": "Container", "max": {"example.com/gpu": "2"}});
+    cluster.create(&core("devices", "limitranges"), &json!({"metadata": {"name": "gpu"}, "spec": {"limits": [item]}}));
+    let added = json!({"op": "add", "path": "/spec/containers/-", "value": {"name": "agent", "image": "agent:1"}});
+    let mut pod = pod("p");
+    pod["metadata"]["labels"] = json!({LATER: "true"});
+    pod["metadata"]["annotations"] = json!({LATER: json!([added]).to_string()});
+    let none = json!({"example.com/gpu": "0"});
+    eventually("it has reached our cache", || {
+        let created = cluster.dry_run("devices", &pod).map_err(|refusal| json!(refusal.body))?;
+        wanted(created, |pod| helper_resources(pod) == [&json!({"limits": none, "requests": none}); 3])
+    });
 }
 
 fn other_controllers_pods_are_left_alone(cluster: &ControlPlane) {

@@ -77,7 +77,7 @@ fn image_volumes_need_every_runtime_and_a_platform_that_allows_them() {
     cluster.namespace("shop", &json!({"pod-security.kubernetes.io/enforce": "baseline"}));
     cluster.policy("company", &json!({}));
     assert!(!has_installer_once(&cluster, "on"));
-    assert_eq!(cluster.get("/api/v1/pods")["items"], json!([]));
+    assert!(!cluster.get("/api/v1/pods").to_string().contains("dry-run"));
     let mut with_own_users = pod("app");
     with_own_users["spec"]["hostUsers"] = false.into();
     assert!(pod_once(&cluster, "image-volumes is on", &with_own_users).contains("rootgraft-install"));

@@ -24,12 +24,7 @@ END
 
 # check_sidecar WHERE POD
 check_sidecar() {
-  local verdicts
-  verdicts=$(answer "$(last_output "$2" sidecar)" trust)
   expect "$1, a sidecar that was moved to the front starts at once" "sidecar 0" \
     "$(field "pod/$2" '.spec.initContainers[0].name') $(field "pod/$2" '.status.initContainerStatuses[0].restartCount')"
-  # It races the helpers, so the CA may or may not be there yet.
-  expect "$1, it starts with its image's root, and refuses a stranger" "trusted refused" "${verdicts#* }"
-  expect "$1, it trusts the CA once the helpers are done" "trusted trusted refused" \
-    "$(k exec "$2" --container sidecar -- /probe 2>&1)"
+  expect "$1, it trusts the CA from its start" "trusted trusted refused" "$(answer "$(last_output "$2" sidecar)" trust)"
 }

@@ -86,3 +86,13 @@ fn a_pod_without_an_installer_also_loses_a_proxy_that_its_policy_no_longer_sets(
     assert!(back.to_string().contains("http://old") && !again.to_string().contains("http://old"));
     assert_eq!(again["spec"]["containers"][0]["env"][0], own);
 }
+
+#[test]
+fn always_pull_images_outlives_a_change_in_how_the_helper_arrives() {
+    let mut pod = using(IMAGE_VOLUMES, &json!({}), &pod_of(json!({}))).pod;
+    pod["spec"]["volumes"][0]["image"]["pullPolicy"] = "Always".into();
+    let with_installer = injected(&pod).pod;
+    assert_eq!(helpers(&with_installer)[0]["imagePullPolicy"], "Always");
+    let again = using(IMAGE_VOLUMES, &json!({}), &with_installer).pod;
+    assert!(items(&again["spec"]["volumes"]).iter().any(|volume| volume["image"]["pullPolicy"] == "Always"));
+}

@@ -52,7 +52,10 @@ fn using(features: PodFeatures, spec: &Value, object: &Value) -> Outcome {
         bundles,
         settings: &settings,
         variables_prefix: names::VARIABLES,
-        projection: (settings.delivery == Delivery::Projected).then_some("rootgraft-projected-0"),
+        projection: Some(Projection {
+            config_map: "rootgraft-projected-0",
+            is_for_all: settings.delivery == Delivery::Projected,
+        }),
         availability: &|_| Availability::Present(None),
         is_required: false,
         features,

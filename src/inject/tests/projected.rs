@@ -11,11 +11,17 @@ fn app(pod: &Value) -> &Value {
 }
 
 /// The whole decision, under one policy whose bundle has the digest `new` and this size.
-fn decided(spec: Value, object: &Value, bytes: usize, demands: Demands, found: impl Fn() -> Availability) -> Outcome {
+fn decided(
+    spec: Value,
+    object: &Value,
+    bytes: usize,
+    demands: Demands,
+    found: impl Fn(&str) -> Availability,
+) -> Outcome {
     let (policy, pod, options) = (policy("p", spec), Pod::deserialize(object).unwrap(), options());
     let offers = vec![Offer { bytes, ..Offer::new(&policy, Some("new"), false) }];
     let features = PodFeatures::default();
-    let facts = Facts { offers, demands, options: &options, features, floors: None, availability: &|_| found() };
+    let facts = Facts { offers, demands, options: &options, features, floors: None, availability: &found };
     let Ruling::Served(service) = decide(&pod, &Injected::find(&pod), facts).ruling else { panic!("not served") };
     let (pod, operations) = applied(object, service.patch);
     Outcome { pod, operations, warnings: service.warnings }
@@ -66,6 +72,18 @@ fn java_keeps_a_truststore_that_its_options_may_choose() {
 }
 
 #[test]
+fn java_keeps_its_own_proxy_and_a_truststore_that_a_later_webhook_gives_it() {
+    let has_ours = |pod: &Value| column(&app(pod)["env"], "name").contains(&"JDK_JAVA_OPTIONS");
+    let pod = pod_of(json!({"env": [{"name": "JAVA_TOOL_OPTIONS", "value": "-Dhttps.proxyHost=mine"}]}));
+    assert!(!has_ours(&under(&json!({"delivery": "Projected", "proxy": {"https": "http://ours"}}), &pod).pod));
+
+    let mut pod = projected(&pod).pod;
+    assert!(has_ours(&pod));
+    pod["spec"]["containers"][0]["env"][0]["value"] = "-Djavax.net.ssl.trustStore=/theirs".into();
+    assert!(!has_ours(&projected(&pod).pod));
+}
+
+#[test]
 fn a_pod_that_comes_back_under_the_other_delivery_is_as_if_it_were_new() {
     let pod = pod_of(json!({}));
     let (merged, projected_pod) = (injected(&pod).pod, projected(&pod).pod);
@@ -82,7 +100,7 @@ fn the_annotation_beats_the_policy() {
     {
         let mut pod = pod_of(json!({}));
         pod["metadata"]["annotations"] = json!({"rootgraft.dev/delivery": annotation});
-        let outcome = decided(json!({"delivery": in_policy}), &pod, 0, Demands::BestEffort, || Availability::Coming);
+        let outcome = decided(json!({"delivery": in_policy}), &pod, 0, Demands::BestEffort, |_| Availability::Coming);
         assert_eq!((has_helpers(&outcome), outcome.warnings.len()), (is_merged, warnings), "{annotation}");
     }
 }
@@ -91,7 +109,7 @@ fn the_annotation_beats_the_policy() {
 fn a_pod_whose_complete_store_would_not_do_gets_merge_and_a_warning() {
     let holding = |digest: &str| Availability::Present(Some(format!("rootgraft-cluster-p={digest}").into()));
     let outcome = |bytes, demands, found: &dyn Fn() -> Availability| {
-        decided(json!({"delivery": "Projected"}), &pod_of(json!({})), bytes, demands, found)
+        decided(json!({"delivery": "Projected"}), &pod_of(json!({})), bytes, demands, |_| found())
     };
     let merged = [
         (outcome(400_000, Demands::BestEffort, &|| Availability::Coming), "limit of 300 KiB"),
@@ -110,14 +128,33 @@ fn a_pod_whose_complete_store_would_not_do_gets_merge_and_a_warning() {
 #[test]
 fn a_container_waits_for_variables_that_are_coming_and_is_marked_if_they_are_not() {
     let pod = pod_of(json!({"envFrom": [{"secretRef": {"name": "mine"}}]}));
-    let outcome = |found: &dyn Fn() -> Availability| {
+    let outcome = |bundle: fn() -> Availability, variables: fn() -> Availability| {
+        let found = |name: &str| if name.starts_with(names::VARIABLES) { variables() } else { bundle() };
         let pod = decided(json!({}), &pod, 0, Demands::BestEffort, found).pod;
         let is_current = pod["metadata"]["annotations"]["rootgraft.dev/settings"] == "5df2ddacada0509f";
         (app(&pod)["envFrom"][0]["configMapRef"]["optional"] == true, is_current)
     };
-    assert_eq!(outcome(&|| Availability::Present(None)), (true, true));
-    assert_eq!(outcome(&|| Availability::Coming), (false, true));
-    assert_eq!(outcome(&|| Availability::Blocked("a quota".into())), (true, false));
+    let (present, coming) = (|| Availability::Present(None), || Availability::Coming);
+    assert_eq!(outcome(present, present), (true, true));
+    assert_eq!(outcome(present, coming), (false, true));
+    assert_eq!(outcome(present, || Availability::Blocked("a quota".into())), (true, false));
+    // A quota may have room for the bundle alone.
+    assert_eq!(outcome(coming, coming), (true, true));
+}
+
+#[test]
+fn an_init_container_that_may_be_moved_first_mounts_a_complete_store_if_there_can_be_one() {
+    let mut pod = injected(&pod_of(json!({}))).pod;
+    pod["spec"]["initContainers"].as_array_mut().unwrap().push(json!({"name": "added", "image": "mesh"}));
+    let mounts_complete_store = |found: fn(&str) -> Availability| {
+        let Outcome { pod, warnings, .. } = decided(json!({}), &pod, 0, Demands::BestEffort, found);
+        assert_eq!((decided(json!({}), &pod, 0, Demands::BestEffort, found).operations, warnings), (0, vec![]));
+        let mounts = &items(&pod["spec"]["initContainers"]).last().unwrap()["volumeMounts"];
+        assert_eq!(column(mounts, "mountPath"), [OWN_MOUNT]);
+        items(&pod["spec"]["volumes"]).iter().find(|it| it["name"] == mounts[0]["name"]).unwrap()["emptyDir"].is_null()
+    };
+    assert!(mounts_complete_store(|_| Availability::Coming));
+    assert!(!mounts_complete_store(|_| Availability::Blocked("a quota".into())));
 }
 
 #[test]

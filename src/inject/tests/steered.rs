@@ -85,6 +85,15 @@ fn a_related_variable_of_the_pods_keeps_ours_out() {
 }
 
 #[test]
+fn a_mount_on_certifis_bundle_keeps_out_the_variables_that_would_beat_it() {
+    let mount = json!({"name": "own", "mountPath": "/venv/lib/site-packages/certifi/cacert.pem", "subPath": "ca"});
+    let pod = injected(&pod_of(json!({"volumeMounts": [mount]}))).pod;
+    let names = column(&app(&pod)["env"], "name");
+    let given = ["REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"].map(|name| names.contains(&name));
+    assert_eq!(given, [false, false, true]);
+}
+
+#[test]
 fn with_env_files_only_trust_variables_come_from_the_file_and_only_without_env_from() {
     let spec = json!({"proxy": {"https": "http://proxy:1"}, "variables": {"remove": ["PIP_CERT", "DENO_CERT"]}});
     let pod = with_features(true, &spec, &pod_of(json!({}))).pod;
@@ -130,7 +139,7 @@ fn an_init_container_that_may_be_moved_before_the_helpers_needs_nothing_of_their
             (column(&container["volumeMounts"], "mountPath"), writable_mounts(container)),
             (vec![OWN_MOUNT], vec![])
         );
-        assert!(["subPath", "fileKeyRef", "JDK_JAVA_OPTIONS"].iter().all(|word| !container.to_string().contains(word)));
+        assert!(["subPath", "fileKeyRef", "@/var/run"].iter().all(|word| !container.to_string().contains(word)));
     }
     assert_eq!(with_features(true, &json!({}), &outcome.pod).operations, 0);
 }
