@@ -40,7 +40,9 @@ impl Recipe {
         if texts.iter().map(|pem| pem.len()).sum::<usize>() > MAX_BYTES {
             return None;
         }
-        texts.into_iter().for_each(|pem| roots.merge(certs::read_store(pem.as_bytes()).0));
+        for pem in texts {
+            roots.merge(certs::read_store(pem.as_bytes()).0);
+        }
 
         // Java refuses a whole truststore for one entry that it cannot parse.
         let for_java = roots.iter().filter(|root| root.java_objection().is_none());
