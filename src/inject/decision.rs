@@ -175,7 +175,13 @@ fn complete_store(
     let asked = delivery::asked_by(pod).map_err(|warning| warnings.push(warning)).unwrap_or_default();
     let is_for_all = asked.unwrap_or(selection.settings.delivery) == Delivery::Projected;
     let is_late = |container: &Container| !is_helper(container) && may_run_first(pod, injected, container);
-    if !is_for_all && !pod.spec.init_containers.iter().any(is_late) {
+    // No one asked for it, so it must cost the pod neither its image's public roots nor a quota's last place.
+    let is_harmless = || {
+        let is_coming = |offer: &Offer| matches!((facts.availability)(&offer.policy.config_map), Availability::Coming);
+        (selection.settings.projects_public_roots || selection.settings.drops_image_certificates())
+            && !selection.rooted().any(is_coming)
+    };
+    if !(is_for_all || (pod.spec.init_containers.iter().any(is_late) && is_harmless())) {
         return None;
     }
     let has_public_roots = selection.settings.projects_public_roots;

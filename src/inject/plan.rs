@@ -91,11 +91,11 @@ impl<'a> Plan<'a> {
         } else {
             Mounting::choose(pod, container, &mut layout, wishes, may_run_first)
         };
+        let supply = Supply::choose(container, &layout, &mounting, grant.settings, grant.features.env_files);
         if matches!(mounting, Mounting::Beside) && self.projected_volume.is_some() {
             // The kubelet fills that one before any container starts.
             (mounting, layout.paths) = (Mounting::Projected, vec![OWN_MOUNT]);
         }
-        let supply = Supply::choose(container, &layout, &mounting, grant.settings, grant.features.env_files);
         if let (Mounting::Projected, Some(store)) = (&mounting, self.projected_volume.clone()) {
             return self.targets.push(Recipient { container, store, layout, mounting, supply });
         }

@@ -41,6 +41,14 @@ impl Quantity {
         self.thousandths
     }
 
+    /// The API server takes only whole devices and huge pages.
+    pub fn rounded_up_to(self, unit: &Self) -> Self {
+        match self.thousandths.zip(unit.thousandths) {
+            Some((own, unit)) if own % unit > 0.0 => ((own / unit).ceil() * unit / 1000.0).to_string().into(),
+            _ => self,
+        }
+    }
+
     /// False if either is no quantity.
     pub fn is_below(&self, other: &Self) -> bool {
         self.thousandths.zip(other.thousandths).is_some_and(|(own, other)| own < other)

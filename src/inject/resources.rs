@@ -108,9 +108,10 @@ impl LimitRangeItem {
         };
         let least = |name: &str| {
             let Floor { least, has_ratio } = floor(name);
+            let unit = Quantity::from(name.strip_prefix("hugepages-").unwrap_or("1").to_owned());
+            let least = least.map(|least| least.rounded_up_to(&unit));
             // Zero has no ratio.
-            let smallest = if has_ratio { name.strip_prefix("hugepages-").unwrap_or("1") } else { "0" };
-            larger(smallest.to_owned().into(), least)
+            larger(if has_ratio { unit } else { Quantity::known("0", 0.0) }, least)
         };
         let names = [&self.min, &self.max_limit_request_ratio, &self.default_request].into_iter().flatten();
         let names = names.map(|(name, _)| name).filter(|name| !USUAL.contains(&name.as_str())).take(MAX_OTHERS);
@@ -234,9 +235,13 @@ mod tests {
         let items = json!([
             {"type": "Container", "defaultRequest": {"cpu": "1", "a.example/gpu": "2", "a.example/key": "3"}},
             {"type": "Container", "min": {"a.example/key": "2"}, "maxLimitRequestRatio": {"hugepages-2Mi": "1"}},
+            {"type": "Container", "min": {"a.example/half": "500m", "hugepages-64Ki": "100Ki"}},
         ]);
         let range: LimitRange = from_value(json!({"spec": {"limits": items}})).unwrap();
-        let least = json!({"a.example/gpu": "0", "a.example/key": "2", "hugepages-2Mi": "2Mi"});
+        let least = json!({
+            "a.example/gpu": "0", "a.example/half": "1", "a.example/key": "2",
+            "hugepages-2Mi": "2Mi", "hugepages-64Ki": "131072",
+        });
         let helper = Resources::default().for_helper(Some(&range.into()));
         assert_eq!(json!(helper), json!({"limits": least, "requests": least}));
     }

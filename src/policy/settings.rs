@@ -46,6 +46,10 @@ impl Variables {
 }
 
 impl Settings {
+    pub fn drops_image_certificates(&self) -> bool {
+        self.helper_flags.iter().any(|flag| flag == crate::contract::DROP_IMAGE_CERTIFICATES)
+    }
+
     /// Each set that a container may get.
     pub fn sets_of_variables(&self) -> impl Iterator<Item = &Variables> {
         let sets = [&self.all, &self.projected, &self.additive, &self.proxy];

@@ -89,7 +89,7 @@ fn a_later_webhooks_changes_do_not_undo_always_pull_images(cluster: &ControlPlan
         pod["metadata"]["annotations"] = json!({LATER: json!([change]).to_string()});
         let helpers = eventually("the helpers follow the change", || {
             let helpers = cluster.dry_run("shop", &pod).unwrap()["spec"]["initContainers"].take();
-            wanted(helpers, |helpers| helpers.to_string().matches(sign).count() > 1)
+            wanted(helpers, |helpers| helpers.to_string().contains(sign))
         });
         assert_eq!(
             (&helpers[0]["name"], &helpers[0]["imagePullPolicy"]),

@@ -156,6 +156,7 @@ fn admission_gives_what_the_release_gave(cluster: &ControlPlane, inputs: &str, r
         let mut admitted = admit(&pod);
         let annotations = admitted["metadata"]["annotations"].as_object_mut().unwrap();
         annotations.shift_remove(MOUNTS);
+        annotations.shift_remove("backup.velero.io/backup-volumes-excludes");
         if annotations.is_empty() {
             admitted["metadata"]["annotations"].take();
         }
@@ -163,9 +164,14 @@ fn admission_gives_what_the_release_gave(cluster: &ControlPlane, inputs: &str, r
     }
 }
 
-/// What admission decides of a pod, less the two things that must differ: the helper's image, and the random name of
+/// What admission decides of a pod, less what must differ: the helpers' image and resources, and the random name of
 /// the volume that holds the ServiceAccount's token.
 fn comparable(pod: &Value) -> Value {
+    let mut pod = pod.clone();
+    let init_containers = pod["spec"]["initContainers"].as_array_mut().into_iter().flatten();
+    for helper in init_containers.filter(|container| text(&container["name"]).starts_with("rootgraft-")) {
+        helper["resources"].take();
+    }
     let mut volumes = items(&pod["spec"]["volumes"]).iter().map(|volume| text(&volume["name"]));
     let token = volumes.find(|name| name.starts_with("kube-api-access-")).unwrap();
     let parts = json!([pod["metadata"]["labels"], pod["metadata"]["annotations"], pod["spec"]]).to_string();

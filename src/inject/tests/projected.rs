@@ -146,15 +146,20 @@ fn a_container_waits_for_variables_that_are_coming_and_is_marked_if_they_are_not
 fn an_init_container_that_may_be_moved_first_mounts_a_complete_store_if_there_can_be_one() {
     let mut pod = injected(&pod_of(json!({}))).pod;
     pod["spec"]["initContainers"].as_array_mut().unwrap().push(json!({"name": "added", "image": "mesh"}));
-    let mounts_complete_store = |found: fn(&str) -> Availability| {
-        let Outcome { pod, warnings, .. } = decided(json!({}), &pod, 0, Demands::BestEffort, found);
-        assert_eq!((decided(json!({}), &pod, 0, Demands::BestEffort, found).operations, warnings), (0, vec![]));
+    let mounts_complete_store = |spec: Value, bundle: fn() -> Availability, store: fn() -> Availability| {
+        let found = |name: &str| if name.starts_with(names::PROJECTED) { store() } else { bundle() };
+        let Outcome { pod, warnings, .. } = decided(spec.clone(), &pod, 0, Demands::BestEffort, found);
+        assert_eq!((decided(spec, &pod, 0, Demands::BestEffort, found).operations, warnings), (0, vec![]));
         let mounts = &items(&pod["spec"]["initContainers"]).last().unwrap()["volumeMounts"];
         assert_eq!(column(mounts, "mountPath"), [OWN_MOUNT]);
         items(&pod["spec"]["volumes"]).iter().find(|it| it["name"] == mounts[0]["name"]).unwrap()["emptyDir"].is_null()
     };
-    assert!(mounts_complete_store(|_| Availability::Coming));
-    assert!(!mounts_complete_store(|_| Availability::Blocked("a quota".into())));
+    let (present, coming) = (|| Availability::Present(None), || Availability::Coming);
+    assert!(mounts_complete_store(json!({}), present, coming));
+    assert!(!mounts_complete_store(json!({}), present, || Availability::Blocked("a quota".into())));
+    assert!(!mounts_complete_store(json!({}), coming, coming));
+    assert!(!mounts_complete_store(json!({"publicRoots": "Never"}), present, coming));
+    assert!(mounts_complete_store(json!({"dropImageCertificates": true}), present, coming));
 }
 
 #[test]

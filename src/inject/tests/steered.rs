@@ -139,7 +139,7 @@ fn an_init_container_that_may_be_moved_before_the_helpers_needs_nothing_of_their
             (column(&container["volumeMounts"], "mountPath"), writable_mounts(container)),
             (vec![OWN_MOUNT], vec![])
         );
-        assert!(["subPath", "fileKeyRef", "@/var/run"].iter().all(|word| !container.to_string().contains(word)));
+        assert!(["subPath", "fileKeyRef", "JDK_JAVA_OPTIONS"].iter().all(|word| !container.to_string().contains(word)));
     }
     assert_eq!(with_features(true, &json!({}), &outcome.pod).operations, 0);
 }
