@@ -16,7 +16,10 @@ refresh_row() {
   app bash -c 'url() { echo "https://localhost:$1/"; }
     { url "$1" && url "$2" && until [[ -e /tmp/changed ]]; do sleep 0.1; done && url "$2" && url "$1"; } |
       follow "$0" >/tmp/answers' "$2" "${port[policy]}" "${port[added]}" &
-  for _ in {1..600}; do has_lines 2 "$tmp/answers" && break || sleep 0.1; done
+  for _ in {1..600}; do
+    if has_lines 2 "$tmp/answers"; then break; fi
+    sleep 0.1
+  done
   inject added
   project "$dir/app" second <"$dir/injected.json"
   # .NET looks at the files' times every five seconds at most.

@@ -12,6 +12,7 @@ set_source "$NAMESPACE" company
 kubectl create -f - >/dev/null <<<"{apiVersion: rootgraft.dev/v1, kind: ClusterTrustPolicy, metadata: {name: projected}, spec: {
   sourceNamespace: $NAMESPACE, targetNamespaces: [$NAMESPACE], sources: [{configMap: {name: company-ca}}], delivery: Projected}}"
 eventually all_inject rootgraft-projected-
+# shellcheck disable=SC2034 # container reads it
 CALL="company successor"
 k create -f - >/dev/null <<<"{apiVersion: apps/v1, kind: Deployment, metadata: {name: app}, spec: {selector: {matchLabels: {app: app}},
   template: {metadata: {labels: {app: app}}, spec: $(pod_spec "$(container app debian 'sleep, infinity')")}}}"
