@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::objects::{LABEL_POLICIES, core, pod, policy_path};
 use crate::support::audit::Audit;
@@ -43,8 +43,11 @@ impl Client<'_> {
 }
 
 fn padded_review(length: usize) -> Vec<u8> {
-    let mut body = http::namespace_review();
-    body.extend(vec![b' '; length - body.len()]);
+    padded(http::namespace_review(), length)
+}
+
+fn padded(mut body: Vec<u8>, length: usize) -> Vec<u8> {
+    body.resize(length, b' ');
     body
 }
 
@@ -159,7 +162,10 @@ fn malformed_requests_are_refused(client: &Client) {
 }
 
 fn many_large_bodies_leave_room(client: &Client) {
-    let body = padded_review(7 * MIB);
+    // From a namespace of their own, since a flood may use up its own namespace's turns.
+    let mut review: Value = serde_json::from_slice(&http::namespace_review()).unwrap();
+    review["request"]["namespace"] = json!("noisy");
+    let body = padded(review.to_string().into(), 7 * MIB);
     let statuses: Vec<u16> = scope(|scope| {
         let connections: Vec<_> = (0..64).map(|_| answered(client.send(b""))).collect();
         let body = &body;
