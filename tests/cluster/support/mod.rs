@@ -18,7 +18,7 @@ pub mod own_tls;
 pub mod proxy;
 mod server;
 
-use std::net::{TcpListener, UdpSocket};
+use std::net::UdpSocket;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
@@ -96,8 +96,8 @@ fn signal(pid: u32, name: &str) {
 /// The first of some free TCP ports in a row, below the range that the kernel hands out to clients.
 pub fn reserve_ports(count: u16) -> u16 {
     // The UDP port of the same number stays bound, as a claim that other test processes see too.
-    let claim =
-        |port| TcpListener::bind(("127.0.0.1", port)).and_then(|_free| UdpSocket::bind(("127.0.0.1", port))).ok();
+    // The TCP port is not bound to try it, since that would take it for a moment from a server that is starting.
+    let claim = |port| UdpSocket::bind(("127.0.0.1", port)).ok().filter(|_| http::connect(port).is_err());
     let claim_all = |first: u16| Some((first, (first..first + count).map(claim).collect::<Option<Vec<_>>>()?));
     let (first, claims) = (21_000..32_000).find_map(claim_all).expect("no free ports");
     std::mem::forget(claims);
