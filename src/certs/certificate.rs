@@ -29,7 +29,9 @@ impl Certificate {
     /// `None` unless `der` is one certificate and nothing more.
     pub fn parse(der: &[u8]) -> Option<Self> {
         let outline = Outline::parse(der)?;
-        Name::parse(outline.issuer).and(Name::parse(outline.subject)).map(|_| Self(der.into()))
+        let is_name = |der| Name::parse(der).is_some();
+        (is_name(outline.issuer) && (outline.subject == outline.issuer || is_name(outline.subject)))
+            .then(|| Self(der.into()))
     }
 
     pub fn der(&self) -> &[u8] {

@@ -101,8 +101,16 @@ fn is_dash(symbol: &[u8]) -> bool {
 
 /// Decodes base64, ignoring what wrapping, indenting and quoting put between its characters.
 pub fn decode(body: &[u8]) -> Option<Vec<u8>> {
+    // With `|` and `&`, which do not branch, the compiler checks a whole chunk at once.
+    let is_digit = |byte: &u8| (byte | 0x20).is_ascii_lowercase() | byte.is_ascii_digit() | matches!(byte, b'+' | b'/');
     let mut digits = Vec::with_capacity(body.len());
-    digits.extend(body.iter().filter(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/')));
+    for chunk in body.chunks(16) {
+        if chunk.iter().fold(true, |all, byte| all & is_digit(byte)) {
+            digits.extend_from_slice(chunk);
+        } else {
+            digits.extend(chunk.iter().filter(|byte| is_digit(byte)));
+        }
+    }
     BASE64.decode::<Vec<u8>>(digits).ok()
 }
 

@@ -2,10 +2,10 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-use rustix::fs::{StatVfsMountFlags, statvfs};
+use rustix::fs::{AtFlags, StatVfsMountFlags, linkat, readlinkat, statvfs, symlinkat};
 
 use super::image::Image;
 use crate::contract::{STORE_DIR, digest};
@@ -73,10 +73,24 @@ pub fn put_folder(path: &Path) -> io::Result<()> {
     fs::create_dir(path).and_then(|()| set_mode(path, 0o755))
 }
 
-/// Gives a symbolic link a second name, which is much quicker than making another.
-pub fn repeat_link(link: &Path, path: &Path) -> io::Result<()> {
-    // Some sandboxes' file systems have no hard links.
-    fs::hard_link(link, path).or_else(|_| symlink(fs::read_link(link)?, path))
+/// For making many links, without the kernel walking the folder's path for each. Names are relative to it.
+pub struct OpenFolder(File);
+
+impl OpenFolder {
+    pub fn new(path: &Path) -> io::Result<Self> {
+        File::open(path).map(Self)
+    }
+
+    pub fn put_link(&self, target: &Path, name: &Path) -> io::Result<()> {
+        Ok(symlinkat(target, &self.0, name)?)
+    }
+
+    /// Gives a symbolic link a second name, which is much quicker than making another.
+    pub fn repeat_link(&self, link: &Path, name: &Path) -> io::Result<()> {
+        // Some sandboxes' file systems have no hard links.
+        let anew = |_| symlinkat(readlinkat(&self.0, link, [])?, &self.0, name);
+        Ok(linkat(&self.0, link, &self.0, name, AtFlags::empty()).or_else(anew)?)
+    }
 }
 
 pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {

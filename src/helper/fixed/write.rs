@@ -9,7 +9,7 @@ use super::tree::{Content, Node, Tree};
 use crate::contract::STORE_DIR;
 use crate::helper::access::Access;
 use crate::helper::image::Image;
-use crate::helper::volume::{new_file, put_file, put_folder, repeat_link, set_mode};
+use crate::helper::volume::{OpenFolder, new_file, put_file, put_folder, set_mode};
 use crate::helper::{Error, cannot};
 
 pub fn store(image: &Image, tree: &Tree) -> Result<(), Error> {
@@ -39,7 +39,7 @@ fn create(image: &Image, store: &Path, name: &Path, node: &Node) -> io::Result<(
     let path = &store.join(name);
     match &node.content {
         Content::Link(target) => symlink(target, path),
-        Content::SameAs(link) => repeat_link(&store.join(link), path),
+        Content::SameAs(link) => OpenFolder::new(store)?.repeat_link(Path::new(link), name),
         Content::Folder(_) => put_folder(path),
         Content::Bytes(bytes) => put_file(path, bytes),
         Content::Copy(_) => {

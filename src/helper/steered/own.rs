@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use crate::contract::ANCHORS;
-use crate::helper::volume::{BUNDLE, JAVA_OPTIONS, TRUSTSTORE, put_file, put_folder, repeat_link};
+use crate::helper::volume::{BUNDLE, JAVA_OPTIONS, OpenFolder, TRUSTSTORE, put_file, put_folder};
 use crate::helper::{Survey, hashed};
 
 /// What the families of images call a bundle. A debug container sees these files in place of its `/etc/ssl/certs`.
@@ -38,8 +38,8 @@ impl<'a> OwnFiles<'a> {
         symlink(TRUSTSTORE, folder.join("java-cacerts"))?;
 
         let [first, others @ ..] = BUNDLE_NAMES.map(PathBuf::from);
-        let first = folder.join(first);
-        symlink(BUNDLE, &first)?;
-        others.iter().chain(&self.hash_names).try_for_each(|name| repeat_link(&first, &folder.join(name)))
+        let folder = OpenFolder::new(folder)?;
+        folder.put_link(Path::new(BUNDLE), &first)?;
+        others.iter().chain(&self.hash_names).try_for_each(|name| folder.repeat_link(&first, name))
     }
 }
