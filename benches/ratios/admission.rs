@@ -59,39 +59,58 @@ pub fn run(report: &mut Report) {
     report.at_most("dry-run pod create against a fixed reply", ours / floor, 1.05);
     report.at_most("dry-run pod create against MutatingAdmissionPolicy", ours / policy, 1.05);
     note(&format!("medians: rootgraft {ours:.2} ms, fixed reply {floor:.2} ms, policy {policy:.2} ms"));
-    against_no_webhook(report, cluster, &pods[0]);
+    against_no_webhook(report, cluster, &pods[0], &reply);
 }
 
-/// No configuration selects a pod without the label.
-fn against_no_webhook(report: &mut Report, cluster: &ControlPlane, merged: &Value) {
-    let (mut projected, mut untouched) = (merged.clone(), merged.clone());
+/// The API server encodes, patches, decodes and compares a pod for any patch at all. One annotation shows that cost.
+fn against_no_webhook(report: &mut Report, cluster: &ControlPlane, merged: &Value, reply: &str) {
+    let mut reply: Value = serde_json::from_str(reply).unwrap();
+    reply["response"]["patch"] =
+        STANDARD.encode(r#"[{"op":"add","path":"/metadata/annotations/a","value":"b"}]"#).into();
+    let least = FixedReply::start(cluster, &reply.to_string());
+    add_fixed_webhook(cluster, "least", least.port);
+
+    let [mut projected, mut annotated, mut untouched] = [(); 3].map(|()| merged.clone());
     projected["metadata"]["annotations"]["rootgraft.dev/delivery"] = "Projected".into();
+    annotated["metadata"]["labels"]["by"] = "least".into();
     untouched["metadata"]["labels"]["by"] = "no-one".into();
+    eventually("the pod gets its annotation", || {
+        cluster.dry_run("shop", &annotated).is_ok_and(|pod| pod["metadata"]["annotations"]["a"] == "b")
+    });
     let first = cluster.create(&core("shop", "pods"), &projected);
     let store = first["spec"]["volumes"][2]["projected"]["sources"][0]["configMap"]["name"].as_str().unwrap();
     eventually("the namespace has its complete store", || cluster.bundle("shop", store));
 
-    let (dry_run, pods) = (core("shop", "pods?dryRun=All"), [&projected, merged, &untouched]);
-    let times: [_; 3] = interleaved(ROUNDS, |index| {
+    let (dry_run, pods) = (core("shop", "pods?dryRun=All"), [&projected, merged, &annotated, &untouched]);
+    let times: [_; 4] = interleaved(ROUNDS, |index| {
         milliseconds(|| assert_eq!(cluster.request("POST", &dry_run, pods[index]).status, 201))
     });
-    let [projected, merged, untouched] = times.map(|times| median(&times));
+    let [projected, merged, annotated, untouched] = times.map(|times| median(&times));
     report.at_most("dry-run pod create under Projected against no webhook", projected / untouched, 1.5);
     note(&format!("medians: Projected {projected:.2} ms, Merge {merged:.2} ms, no webhook {untouched:.2} ms"));
+    note(&format!("a fixed reply of one annotation: {annotated:.2} ms, {:.2} times", annotated / untouched));
+}
+
+/// Our pod webhook, but for the pods that are labelled with this name, and on this port.
+fn webhook_for(cluster: &ControlPlane, name: &str, port: u16) -> Value {
+    let mut webhook = cluster.get(&format!("{MUTATING}/rootgraft"))["webhooks"][0].take();
+    webhook["objectSelector"] = selector(name);
+    webhook["clientConfig"]["service"]["port"] = port.into();
+    webhook
+}
+
+fn add_fixed_webhook(cluster: &ControlPlane, name: &str, port: u16) {
+    cluster.create(MUTATING, &json!({"metadata": {"name": name}, "webhooks": [webhook_for(cluster, name, port)]}));
+}
+
+fn selector(name: &str) -> Value {
+    json!({"matchLabels": {"by": name}})
 }
 
 /// A label on the pod picks who patches it.
 fn install_contenders(cluster: &ControlPlane, [ours, fixed]: [u16; 2], patch: &Value) {
-    let selector = |name: &str| json!({"matchLabels": {"by": name}});
-    let mut configuration = cluster.get(&format!("{MUTATING}/rootgraft"));
-    let mut webhook = configuration["webhooks"][0].take();
-    for (name, port) in [("fixed", fixed), ("rootgraft", ours)] {
-        webhook["objectSelector"] = selector(name);
-        webhook["clientConfig"]["service"]["port"] = port.into();
-        if name == "fixed" {
-            cluster.create(MUTATING, &json!({"metadata": {"name": name}, "webhooks": [webhook]}));
-        }
-    }
+    add_fixed_webhook(cluster, "fixed", fixed);
+    let webhook = webhook_for(cluster, "rootgraft", ours);
     cluster
         .patch(&format!("{MUTATING}/rootgraft"), &json!([{"op": "replace", "path": "/webhooks/0", "value": webhook}]));
 

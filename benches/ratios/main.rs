@@ -47,6 +47,12 @@ fn main() -> ExitCode {
         fixed_reply::serve(folder.as_ref(), port.parse().unwrap());
         return ExitCode::SUCCESS;
     }
+    if let [command, image] = &arguments[..]
+        && command == helper::COMMAND
+    {
+        helper::time_inside(image.as_ref());
+        return ExitCode::SUCCESS;
+    }
     let parts: [(&str, Part); 5] = [
         ("helper", helper::run),
         ("admission", admission::run),
