@@ -46,8 +46,15 @@ compare() {
 
 digests() { (cd "$1" && sed 's/^/./' "$dir/copies" | xargs -r -d '\n' md5sum | sed 's/  \./  /' | sort); }
 
-# Succeeds if standard input is the policy's root, with nothing but comments around it.
-only_ours() { [[ $(sed '/^#/d; /^$/d; s/TRUSTED //') == "$(<"$ca/policy.pem")" ]]; }
+# Succeeds if standard input is roots that may be added, each once, with nothing but comments around them. They are
+# the policy's, and those in the image's file `shared_bundle` if the test names one.
+only_ours() {
+  local found
+  found=$(one_root_a_line)
+  [[ $found && ! $(comm -23 - <(cat "$ca/policy.pem" ${shared_bundle:+"$image$shared_bundle"} | one_root_a_line) <<<"$found") ]]
+}
+
+one_root_a_line() { sed '/^#/d; s/TRUSTED //' | tr -d '\n' | sed 's/END CERTIFICATE-----/&\n/g' | sort; }
 
 # only_gained_roots OLD NEW
 only_gained_roots() {

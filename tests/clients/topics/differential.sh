@@ -30,7 +30,11 @@ as_if_built_with_the_ca() {
 }
 
 test_differential_debian() { debian; as_if_built_with_the_ca /usr/lib/ssl/cert.pem; }
-test_differential_debian_with_packages() { debian python java8 node; as_if_built_with_the_ca /opt/node/ssl/cacert.pem; }
+test_differential_debian_with_packages() {
+  debian python java8 node
+  # Our variables lead requests away from certifi to the system's bundle, which so must gain certifi's newer roots.
+  shared_bundle=/opt/python/certifi/cacert.pem as_if_built_with_the_ca /opt/node/ssl/cacert.pem
+}
 test_differential_debian_slim() { slim; as_if_built_with_the_ca; }
 test_differential_scratch() { stand_in scratch; as_if_built_with_the_ca; }
 test_differential_distroless() { stand_in distroless; as_if_built_with_the_ca; }
