@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{MetadataExt, chown, symlink};
+use std::os::unix::fs::{MetadataExt, chown};
 use std::path::Path;
 
 use super::tree::{Content, Node, Tree};
@@ -14,10 +14,11 @@ use crate::helper::{Error, cannot};
 
 pub fn store(image: &Image, tree: &Tree) -> Result<(), Error> {
     let store = image.locate(STORE_DIR);
+    let folder = OpenFolder::new(&store).map_err(cannot("write", Path::new(STORE_DIR)))?;
     let (hard_links, others): (Vec<_>, Vec<_>) =
         tree.iter().partition(|(_, node)| matches!(node.content, Content::SameAs(_)));
     for (path, node) in others.into_iter().chain(hard_links) {
-        match (create(image, &store, path, node), &node.origin) {
+        match (create(image, &store, &folder, path, node), &node.origin) {
             (Ok(()), _) => {}
             (Err(cause), Some(origin)) => image.warn_of(origin, Some(format_args!("not carried over: {cause}"))),
             (Err(cause), None) => return Err(cannot("write", &Path::new(STORE_DIR).join(path))(cause)),
@@ -35,11 +36,11 @@ pub fn store(image: &Image, tree: &Tree) -> Result<(), Error> {
     Ok(())
 }
 
-fn create(image: &Image, store: &Path, name: &Path, node: &Node) -> io::Result<()> {
+fn create(image: &Image, store: &Path, folder: &OpenFolder, name: &Path, node: &Node) -> io::Result<()> {
     let path = &store.join(name);
     match &node.content {
-        Content::Link(target) => symlink(target, path),
-        Content::SameAs(link) => OpenFolder::new(store)?.repeat_link(Path::new(link), name),
+        Content::Link(target) => folder.put_link(target, name),
+        Content::SameAs(link) => folder.repeat_link(link, name),
         Content::Folder(_) => put_folder(path),
         Content::Bytes(bytes) => put_file(path, bytes),
         Content::Copy(_) => {
