@@ -21,7 +21,7 @@ expect_no_differences() {
 }
 
 compare() {
-  local kind path resolved own
+  local kind path resolved own shared
   record "$dir/after" || return
   comm -23 "$dir"/{before,after}.variables | sed 's/^/lost the variable /'
   comm -13 "$dir"/{before,after}.variables | sed -E '\#^[A-Z0-9_]+=@?/var/run/rootgraft/[^ ]*$#d; s/^/new variable /'
@@ -35,31 +35,42 @@ compare() {
   while IFS=$'\t' read -r kind path; do
     case $kind in
       copy) ;;
-      added) resolve "$path" && only_ours <"$root$resolved" || echo "$path is new, and holds more than the added roots" ;;
+      added)
+        resolve "$path" && { only_ours <"$root$resolved" || is_shared_anchor "$path"; } ||
+          echo "$path is new, and holds more than the added roots"
+        ;;
       *) echo "$kind $path" ;;
     esac
   done <"$dir/findings"
   while read -r path; do
-    only_gained_roots "$image$path" "$root$path" || echo "$path differs by more than the added roots"
+    # Of the image's own files, only the system's bundle may gain the roots of the test's `shared_bundle`.
+    shared=''
+    [[ $path != /etc/ssl/certs/ca-certificates.crt ]] || shared=${shared_bundle:+$image$shared_bundle}
+    only_gained_roots "$image$path" "$root$path" "$shared" || echo "$path differs by more than the added roots"
   done < <(comm -13 <(digests "$image") <(digests "$root") | cut -d ' ' -f 3-)
 }
 
 digests() { (cd "$1" && sed 's/^/./' "$dir/copies" | xargs -r -d '\n' md5sum | sed 's/  \./  /' | sort); }
 
-# Succeeds if standard input is roots that may be added, each once, with nothing but comments around them. They are
-# the policy's, and those in the image's file `shared_bundle` if the test names one.
+# only_ours [BUNDLE]: standard input is the policy's root, and beside it only comments and roots of BUNDLE, each once.
 only_ours() {
+  [[ $(one_root_a_line | comm -23 - <(one_root_a_line <"${1:-/dev/null}")) == "$(one_root_a_line <"$ca/policy.pem")" ]]
+}
+
+# is_shared_anchor PATH: it is our anchor for a root of `shared_bundle`, by which an update tool keeps that root.
+is_shared_anchor() {
   local found
-  found=$(one_root_a_line)
-  [[ $found && ! $(comm -23 - <(cat "$ca/policy.pem" ${shared_bundle:+"$image$shared_bundle"} | one_root_a_line) <<<"$found") ]]
+  [[ ${shared_bundle:-} && $1 == /usr/local/share/ca-certificates/.rootgraft-*.crt ]] || return
+  found=$(one_root_a_line <"$root$1")
+  [[ $found && ! $(comm -23 - <(one_root_a_line <"$image$shared_bundle") <<<"$found") ]]
 }
 
 one_root_a_line() { sed '/^#/d; s/TRUSTED //' | tr -d '\n' | sed 's/END CERTIFICATE-----/&\n/g' | sort; }
 
-# only_gained_roots OLD NEW
+# only_gained_roots OLD NEW [BUNDLE]
 only_gained_roots() {
   if grep -q -- '-----BEGIN' "$1"; then
-    cmp -s -n "$(stat -c %s "$1")" "$1" "$2" && tail -c "+$(($(stat -c %s "$1") + 1))" "$2" | only_ours
+    cmp -s -n "$(stat -c %s "$1")" "$1" "$2" && tail -c "+$(($(stat -c %s "$1") + 1))" "$2" | only_ours "${3:-}"
   else
     [[ $(entries "$1") && $(comm -3 <(entries "$1") <(entries "$2") | sed 's/^\t.* /+/') == "+$(fingerprint policy)" ]]
   fi
