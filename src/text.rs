@@ -1,4 +1,6 @@
-//! Text for messages.
+//! Text for messages, and times as people write them.
+
+use std::time::Duration;
 
 /// Cuts text to at most `limit` bytes, and shows that it was cut.
 pub fn shortened(mut text: String, limit: usize) -> String {
@@ -8,4 +10,29 @@ pub fn shortened(mut text: String, limit: usize) -> String {
         text.shrink_to_fit();
     }
     text
+}
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    let expected = "expected a time such as 20s, 1h30m or 180d, of at most 100 years";
+    if text == "0" {
+        return Ok(Duration::ZERO);
+    }
+    let span: jiff::Span = text.parse().map_err(|_| expected)?;
+    let signed = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).map_err(|_| expected)?;
+    Duration::try_from(signed).ok().filter(|time| *time <= Duration::from_hours(100 * 366 * 24)).ok_or(expected)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_take_units_from_milliseconds_to_days() {
+        for (text, millis) in [("0", 0), ("500ms", 500), ("20s", 20_000), ("1h30m", 5_400_000), ("2d", 172_800_000)] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "20", "-5s", "soon", "1y", "99999999d", "40000d"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
 }

@@ -19,6 +19,8 @@ tests:
       - {series: 'rootgraft_policy_expiry_timestamp_seconds{policy="p"}', values: 15552000x120}
       - {series: 'rootgraft_missed_pods{policy="p"}', values: 3x5 0x115}
       - {series: 'rootgraft_stale_pods{policy="p"}', values: 3x120}
+      - {series: 'rootgraft_rollout_halted{policy="p"}', values: 0x120}
+      - {series: 'rootgraft_failed_restarts{policy="p"}', values: 0x10 1x2 0x107}
       - {series: 'rootgraft_violating_namespaces{policy="p"}', values: 0x120}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[2h])', eval_time: 110m, exp_samples: []}
@@ -66,6 +68,8 @@ tests:
       - {series: 'rootgraft_missed_pods{policy="p"}', values: 1x1500}
       - {series: 'rootgraft_stale_pods{policy="p",pod="a"}', values: 1x700 stale}
       - {series: 'rootgraft_stale_pods{policy="p",pod="b"}', values: _x700 1x800}
+      - {series: 'rootgraft_rollout_halted{policy="p"}', values: 1x1500}
+      - {series: 'rootgraft_failed_restarts{policy="p"}', values: 3x1500}
       - {series: 'rootgraft_violating_namespaces{policy="p"}', values: 2x1500}
     promql_expr_test:
       - expr: count by (alertname, policy) (ALERTS{alertstate="firing"})
@@ -75,6 +79,8 @@ tests:
           - {labels: '{alertname="RootgraftPolicyCertificateExpiring", policy="p"}', value: 1}
           - {labels: '{alertname="RootgraftPodsMissed", policy="p"}', value: 1}
           - {labels: '{alertname="RootgraftPodsStale", policy="p"}', value: 1}
+          - {labels: '{alertname="RootgraftRolloutHalted", policy="p"}', value: 1}
+          - {labels: '{alertname="RootgraftRestartFailed", policy="p"}', value: 1}
           - {labels: '{alertname="RootgraftNamespacesViolatePolicy", policy="p"}', value: 1}
     alert_rule_test:
       - alertname: RootgraftPolicyNotReady

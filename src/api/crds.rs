@@ -11,7 +11,7 @@ type Column = (&'static str, &'static str, &'static str);
 
 const READY: Column = ("Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#);
 const AGE: Column = ("Age", "date", ".metadata.creationTimestamp");
-const TRUST_COLUMNS: [Column; 9] = [
+const TRUST_COLUMNS: [Column; 11] = [
     READY,
     ("Reason", "string", r#".status.conditions[?(@.type=="Ready")].reason"#),
     ("Certificates", "integer", ".status.certificates"),
@@ -23,6 +23,8 @@ const TRUST_COLUMNS: [Column; 9] = [
     AGE,
     // Last, because scripts count columns.
     ("Refreshed", "integer", ".status.refreshedPods"),
+    ("Current", "integer", ".status.currentPods"),
+    ("Halted", "string", r#".status.conditions[?(@.type=="RolloutHalted")].status"#),
 ];
 const LABEL_COLUMNS: [Column; 6] = [
     READY,

@@ -9,12 +9,15 @@ pub const READY: &str = "Ready";
 pub const LIMIT_EXCEEDED: &str = "LimitExceeded";
 /// A condition that is present, and false, while the counts of pods are those of an earlier bundle or spec.
 pub const PODS_COUNTED: &str = "PodsCounted";
+/// A condition that is present under `onChange: Rollout`.
+pub const ROLLOUT_HALTED: &str = "RolloutHalted";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TrustStatus {
     /// `Ready` is true when every required source is usable and the bundle is in every namespace in scope.
     /// `PodsCounted` is present, and false, while the counts of pods are those of an earlier bundle or spec.
+    /// `RolloutHalted` is true while restarts have failed in `rollout.haltAfter` namespaces.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -41,6 +44,13 @@ pub struct TrustStatus {
     pub warnings: Vec<String>,
     /// How many namespaces hold the current bundle.
     pub namespaces: i64,
+    /// How many pods have the current bundle and settings, for all of their clients.
+    pub current_pods: i64,
+    /// How many have them too, but keep some clients from them with a mount or variable of their own.
+    pub partial_pods: i64,
+    /// The first ten of them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub partial_pod_names: Vec<String>,
     /// How many pods have an outdated bundle or outdated settings.
     pub stale_pods: i64,
     /// The first ten of them.
@@ -56,10 +66,22 @@ pub struct TrustStatus {
     /// The first ten of them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub refreshed_pod_names: Vec<String>,
-    /// Workloads that were restarted and still have outdated pods. None is restarted twice for one revision.
+    /// How many pods still carry the bundle, though the policy no longer covers them.
+    pub leftover_pods: i64,
+    /// The first ten of them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub leftover_pod_names: Vec<String>,
+    /// Restarts that are under way, have failed, or have left outdated pods.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub restarts: Vec<Restart>,
-    /// The first ten workloads that `onChange: Rollout` leaves alone, and why.
+    /// How many workloads wait for a restart.
+    pub waiting_workloads: i64,
+    /// What they wait for, in the first ten namespaces.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waiting: Vec<String>,
+    /// How many workloads `onChange: Rollout` cannot bring up to date.
+    pub not_restarted_workloads: i64,
+    /// The first hundred of them, and why.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub not_restarted: Vec<String>,
 }
@@ -74,14 +96,57 @@ pub struct Root {
     pub fingerprint: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Restart {
     /// `namespace/Kind/name`.
     pub workload: String,
     /// A digest of the bundles and settings that its pods should have.
     pub revision: String,
+    /// When it began.
     #[schemars(with = "String")]
     pub time: Timestamp,
+    /// `Starting` and `UnderWay` hold a place. `Refused`: the API server did not take the change to the workload.
+    #[serde(default)]
+    pub state: RestartState,
+    /// It missed the deadline, and the workload has not recovered since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub failed: bool,
+    /// How many of its pods were available before.
+    #[serde(default)]
+    pub available: i64,
+    /// Whether its pods had been injected before.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub injected: bool,
+    /// How often it was restarted for this revision before.
+    #[serde(default)]
+    pub repeats: i64,
+    /// The value of `rootgraft.dev/revision` on its template, unless that is `revision`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub annotation: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum RestartState {
+    Starting,
+    Refused,
+    #[default]
+    UnderWay,
+    Ended,
+}
+
+impl Restart {
+    pub fn holds_place(&self) -> bool {
+        matches!(self.state, RestartState::Starting | RestartState::UnderWay)
+    }
+
+    /// Whether the workload may be down because of it.
+    pub fn is_open(&self) -> bool {
+        self.holds_place() || self.failed
+    }
+
+    pub fn stamp(&self) -> &str {
+        self.annotation.as_ref().unwrap_or(&self.revision)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -73,6 +73,9 @@ pub struct TrustPolicySpec {
     /// Whether outdated pods are only counted, or their workloads restarted. Default: `Report`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_change: Option<OnChange>,
+    /// The brake on `onChange: Rollout`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
     /// Written by the conversion webhook when an annotation has no room for what v1alpha1 alone can say.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conversion_data: Option<String>,
@@ -180,6 +183,25 @@ pub struct Proxy {
 pub enum OnChange {
     Report,
     Rollout,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Rollout {
+    /// How many restarts may be under way at once, each in another namespace. Default: 3.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub max_concurrent: Option<i32>,
+    /// If true, no restart begins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paused: Option<bool>,
+    /// A restart has failed if its workload is not as available as before after this long. Default: `10m`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<String>,
+    /// Failed restarts in this many namespaces halt the policy's rollout. Default: 3.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub halt_after: Option<i32>,
 }
 
 /// The one field that a valid `Source` has.

@@ -86,6 +86,7 @@ impl Policies {
             exemptions: Exemptions { containers: trimmed(&args.skip_containers), added: args.leave_alone },
             reads_all_secrets: args.secret_access == SecretAccess::All,
             rollouts: args.rollouts,
+            init_image: args.init_image.clone(),
         };
         let injection = Options {
             init_image: args.init_image,

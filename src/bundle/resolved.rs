@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::api::status::Root;
-use crate::certs::CertificateSet;
+use crate::api::status::{Root, whole_seconds};
+use crate::certs::{self, Certificate, CertificateSet};
 use crate::contract::digest;
 use crate::policy::compiled::Policy;
 use crate::policy::names::Contents;
@@ -27,14 +27,7 @@ impl Bundle {
         let pem = bundle.to_pem();
         let mut by_expiry: Vec<_> = bundle.iter().collect();
         by_expiry.sort_by_cached_key(|certificate| certificate.not_after());
-        let roots = by_expiry.into_iter().take(NAMES_IN_STATUS).map(|certificate| Root {
-            subject: crate::text::shortened(certificate.subject(), 256),
-            // 9999-12-31, which means "never", is a day past what a Timestamp holds.
-            not_after: crate::api::status::whole_seconds(
-                Timestamp::from_second(certificate.not_after()).unwrap_or(Timestamp::MAX),
-            ),
-            fingerprint: certificate.fingerprint(),
-        });
+        let roots = by_expiry.into_iter().take(NAMES_IN_STATUS).map(root);
         Self {
             digest: digest(pem.as_bytes()),
             contents: Arc::new([(names::BUNDLE_KEY.into(), pem)].into()),
@@ -45,6 +38,23 @@ impl Bundle {
 
     pub fn bytes(&self) -> usize {
         self.contents.values().map(String::len).sum()
+    }
+
+    pub fn pem(&self) -> &str {
+        self.contents.get(names::BUNDLE_KEY).map_or("", String::as_str)
+    }
+
+    pub fn all_roots(&self) -> Vec<Root> {
+        certs::read_store(self.pem().as_bytes()).0.iter().map(root).collect()
+    }
+}
+
+pub fn root(certificate: &Certificate) -> Root {
+    Root {
+        subject: crate::text::shortened(certificate.subject(), 256),
+        // 9999-12-31, which means "never", is a day past what a Timestamp holds.
+        not_after: whole_seconds(Timestamp::from_second(certificate.not_after()).unwrap_or(Timestamp::MAX)),
+        fingerprint: certificate.fingerprint(),
     }
 }
 

@@ -14,6 +14,7 @@ use crate::app::{self, policies};
 use crate::http::address::Address;
 use crate::serving::keeper::dns_name;
 use crate::serving::{Mode, ServingSettings};
+use crate::text::duration;
 
 const POD_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 /// More threads would only cost memory on a node with many cores.
@@ -112,32 +113,7 @@ fn namespace(text: &str) -> Result<String, &'static str> {
     valid.then(|| text.to_owned()).ok_or("a namespace is 1 to 63 lower-case letters, digits and inner hyphens")
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let expected = "expected a time such as 20s, 1h30m or 180d, of at most 100 years";
-    if text == "0" {
-        return Ok(Duration::ZERO);
-    }
-    let span: jiff::Span = text.parse().map_err(|_| expected)?;
-    let signed = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).map_err(|_| expected)?;
-    Duration::try_from(signed).ok().filter(|time| *time <= Duration::from_hours(100 * 366 * 24)).ok_or(expected)
-}
-
 /// Certificates count in whole seconds, and a third of the validity must be at least one.
 fn validity(text: &str) -> Result<Duration, &'static str> {
     Some(duration(text)?).filter(|time| time.as_secs() >= 3).ok_or("must be at least 3s")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn times_take_units_from_milliseconds_to_days() {
-        for (text, millis) in [("0", 0), ("500ms", 500), ("20s", 20_000), ("1h30m", 5_400_000), ("2d", 172_800_000)] {
-            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
-        }
-        for text in ["", "20", "-5s", "soon", "1y", "99999999d", "40000d"] {
-            assert!(duration(text).is_err(), "{text}");
-        }
-    }
 }

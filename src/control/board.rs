@@ -8,6 +8,7 @@ use super::scope::Scope;
 use crate::api::status::Restart;
 use crate::bundle::resolved::Resolution;
 use crate::fleet::census::PodRecord;
+use crate::fleet::line::Waiting;
 use crate::fleet::rollout::Workload;
 use crate::k8s::caches::Caches;
 use crate::k8s::events::Announcer;
@@ -17,6 +18,9 @@ use crate::metrics::Metrics;
 use crate::policy::Installation;
 use crate::policy::compiled::Policy;
 use crate::policy::id::PolicyId;
+
+/// The name of a row that is the only one in its group.
+pub const ALL: &str = "";
 
 pub struct Board {
     pub caches: Arc<Caches>,
@@ -49,6 +53,12 @@ pub struct Board {
     pub missed: Table<PolicyId, ()>,
     /// From the counter: the same for the pods whose files alone are current.
     pub refreshed: Table<PolicyId, ()>,
+    /// From the counter: the same for the pods that keep some clients from its roots.
+    pub partial: Table<PolicyId, ()>,
+    /// From the counter: the same for the pods that it no longer covers.
+    pub leftover: Table<PolicyId, ()>,
+    /// From the counter: how many of a policy's pods are current, under the name `ALL`.
+    pub current: Table<PolicyId, usize>,
     /// From the counter: the workloads under `onChange: Rollout`, as `namespace/Kind/name` in one group.
     pub workloads: Table<(), Arc<Workload>>,
 
@@ -56,6 +66,8 @@ pub struct Board {
     pub restarts: Table<PolicyId, Restart>,
     /// From the restarter: a policy's workloads that are left alone, each with the cause.
     pub not_restarted: Table<PolicyId, String>,
+    /// From the restarter: a policy's workloads that wait for a restart, by namespace.
+    pub waiting: Table<PolicyId, Waiting>,
 }
 
 impl Board {
@@ -81,6 +93,10 @@ impl Board {
             stale: Table::default(),
             missed: Table::default(),
             refreshed: Table::default(),
+            partial: Table::default(),
+            leftover: Table::default(),
+            current: Table::default(),
+            waiting: Table::default(),
             workloads: Table::default(),
             restarts: Table::default(),
             not_restarted: Table::default(),

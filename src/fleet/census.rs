@@ -12,6 +12,7 @@ pub const MAX_UNKNOWN_CONFIG_MAPS: usize = 16;
 
 /// The little that is kept of each pod in the cluster.
 #[derive(Debug, Default, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct PodRecord {
     pub labels: Labels,
     /// The ConfigMaps that hold its roots, with the digest that it got, once for each digest.
@@ -28,6 +29,12 @@ pub struct PodRecord {
     /// False if it has finished, is on its way out, or is one that we leave alone.
     pub counts: bool,
     pub ready: bool,
+    /// Whether a mount or variable of its own keeps some clients from our roots.
+    pub has_gaps: bool,
+    /// The mark of our last restart of its workload before it was made.
+    pub stamp: Option<Box<str>>,
+    /// The init image that it was given, while its helpers have not all finished.
+    pub waits_with_image: Option<Box<str>>,
     /// The kind and name of its controller, with a Deployment in place of its ReplicaSet.
     pub owner: Option<(String, String)>,
 }
@@ -35,10 +42,21 @@ pub struct PodRecord {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Standing {
     Current,
+    /// It has what is current, but not for all of its clients.
+    Partial,
     /// Its files follow the current bundle, but it started with another.
     Refreshed,
     Stale,
     Missed,
+    /// It carries a policy that no longer covers it.
+    Leftover,
+}
+
+impl Standing {
+    /// Whether a new pod would do better under the policy.
+    pub fn is_behind(self) -> bool {
+        matches!(self, Self::Refreshed | Self::Stale | Self::Missed)
+    }
 }
 
 impl PodRecord {
@@ -93,10 +111,29 @@ impl PodRecord {
             _ if is_stale => Standing::Stale,
             (Some(true), Some(true)) => Standing::Refreshed,
             (Some(true), _) | (_, Some(false)) => Standing::Stale,
+            _ if self.has_gaps => Standing::Partial,
             _ => Standing::Current,
         };
         selection.applied.iter().map(|offer| (offer.policy, standing(&offer.policy.config_map))).collect()
     }
+
+    /// The ConfigMaps that it took roots from, but for those of the `policies` in scope that select it.
+    pub fn leftovers<'a>(&self, policies: &(impl Iterator<Item = &'a Policy> + Clone)) -> Vec<&str> {
+        let covers = |policy: &Policy, name: &str| {
+            policy.config_map == name && policy.spec.trust.pod_selector.matches(&self.labels)
+        };
+        let names = self.bundles.iter().map(|(name, _)| name.as_str());
+        let mut names: Vec<_> = names.filter(|name| !policies.clone().any(|policy| covers(policy, name))).collect();
+        names.dedup();
+        names
+    }
+}
+
+/// The policy whose brake holds for the pod's workload: of those that say `Rollout`, the first that the pod is behind,
+/// or else the first.
+pub fn restarting_policy<'a>(standings: &[(&'a Policy, Standing)]) -> Option<&'a Policy> {
+    let rolling = standings.iter().filter(|(policy, _)| policy.rolls_out());
+    rolling.min_by_key(|(_, standing)| !standing.is_behind()).map(|(policy, _)| *policy)
 }
 
 /// Changes exactly when a new pod would get other roots or settings.

@@ -1,19 +1,22 @@
-//! The loop that counts stale, refreshed and missed pods, and sums up each workload. A pod that changes is counted again alone,
-//! and a namespace's pods are all counted again only when its `Scope` or one of its complete stores changes.
+//! The loop that counts each policy's pods by their standing, and sums up each workload. A pod that changes is counted
+//! again alone, and a namespace's pods are all counted again only when its `Scope` or one of its complete stores changes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::census::{self, PodRecord, Standing};
-use super::rollout::Workload;
-use crate::control::board::Board;
+use super::members::{Members, Membership};
+use super::rollout::Outdated;
+use crate::control::board::{ALL, Board};
 use crate::control::scope::Scope;
 use crate::k8s::queue::Queue;
 use crate::k8s::schedule::{Ending, Lane, When};
 use crate::policy::bundle_list::BundleList;
 use crate::policy::compiled::Policy;
+use crate::policy::id::PolicyId;
+use crate::policy::names;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Task {
@@ -34,30 +37,23 @@ enum Task {
 /// What one pod adds to the board.
 #[derive(Default, PartialEq)]
 struct Contribution {
-    behind: Vec<(Arc<Policy>, Standing)>,
-    membership: Option<Membership>,
+    standings: Vec<(Arc<Policy>, Standing)>,
+    /// These may have been deleted, and may come back.
+    leftovers: Vec<PolicyId>,
+    membership: Option<Box<Membership>>,
 }
 
-#[derive(PartialEq)]
-struct Membership {
-    workload: Arc<str>,
-    policy: Arc<Policy>,
-    is_ready: bool,
-    /// The revision that the pod should have and has not, and the pod.
-    outdated: Option<(String, Arc<PodRecord>)>,
-}
-
-#[derive(Default)]
-struct Members {
-    pods: usize,
-    ready: usize,
-    outdated: BTreeMap<Arc<str>, (String, Arc<PodRecord>)>,
+impl Contribution {
+    fn all(&self) -> impl Iterator<Item = (&PolicyId, Standing)> {
+        let leftovers = self.leftovers.iter().map(|id| (id, Standing::Leftover));
+        self.standings.iter().map(|(policy, standing)| (&policy.id, *standing)).chain(leftovers)
+    }
 }
 
 struct Counter<'a> {
     board: &'a Board,
     queue: &'a Queue<Task>,
-    /// By `namespace/name`. Most pods add nothing, and are not in it.
+    /// By `namespace/name`. A pod that adds nothing is not in it.
     contributions: HashMap<Arc<str>, Contribution>,
     workloads: HashMap<Arc<str>, Members>,
     /// The latest recount of each namespace that has one under way.
@@ -122,56 +118,51 @@ impl Counter<'_> {
         let key: Arc<str> = format!("{namespace}/{name}").into();
         let old = self.contributions.remove(&key).unwrap_or_default();
         // Adding first means that a count never dips while a pod moves from one table to the other.
-        for (from, other, row) in [(&new, &old, Some(())), (&old, &new, None)] {
-            for (policy, standing) in &from.behind {
-                if !other.behind.iter().any(|(it, its)| its == standing && it.id == policy.id) {
-                    let table = match standing {
-                        Standing::Missed => &self.board.missed,
-                        Standing::Refreshed => &self.board.refreshed,
-                        _ => &self.board.stale,
-                    };
-                    table.set(&policy.id, key.clone(), row);
-                }
+        for (from, other, is_added) in [(&new, &old, true), (&old, &new, false)] {
+            for (policy, standing) in from.all().filter(|entry| other.all().all(|kept| kept != *entry)) {
+                self.tally(policy, standing, &key, is_added);
             }
         }
         if old.membership != new.membership {
-            self.move_membership(&key, old.membership.as_ref(), new.membership.as_ref());
+            self.move_membership(old.membership.as_deref(), new.membership.as_deref());
         }
         if new != Contribution::default() {
             self.contributions.insert(key, new);
         }
     }
 
-    fn move_membership(&mut self, pod: &Arc<str>, old: Option<&Membership>, new: Option<&Membership>) {
+    fn tally(&self, policy: &PolicyId, standing: Standing, pod: &Arc<str>, is_added: bool) {
+        let board = self.board;
+        let table = match standing {
+            Standing::Current => {
+                let count = board.current.get(policy, ALL).unwrap_or_default();
+                let count = if is_added { count + 1 } else { count.saturating_sub(1) };
+                return board.current.set(policy, ALL, (count > 0).then_some(count));
+            }
+            Standing::Partial => &board.partial,
+            Standing::Refreshed => &board.refreshed,
+            Standing::Stale => &board.stale,
+            Standing::Missed => &board.missed,
+            Standing::Leftover => &board.leftover,
+        };
+        table.set(policy, pod.clone(), is_added.then_some(()));
+    }
+
+    fn move_membership(&mut self, old: Option<&Membership>, new: Option<&Membership>) {
         if let Some(old) = old
             && let Some(members) = self.workloads.get_mut(&old.workload)
         {
-            members.pods -= 1;
-            members.ready -= usize::from(old.is_ready);
-            members.outdated.remove(pod);
+            members.remove(old);
         }
         if let Some(new) = new {
-            let members = self.workloads.entry(new.workload.clone()).or_default();
-            members.pods += 1;
-            members.ready += usize::from(new.is_ready);
-            members.outdated.extend(new.outdated.clone().map(|outdated| (pod.clone(), outdated)));
+            self.workloads.entry(new.workload.clone()).or_default().add(new);
         }
-        let left = old.filter(|old| new.is_none_or(|new| new.workload != old.workload));
-        for Membership { workload, policy, .. } in left.into_iter().chain(new) {
-            let summary = self.workloads.get(workload).filter(|members| members.pods > 0).map(|members| {
-                let first_outdated = members.outdated.values().next();
-                Arc::new(Workload {
-                    policy: policy.id.clone(),
-                    wants: first_outdated.map(|(revision, _)| revision.clone()),
-                    pod_labels: first_outdated.map(|(_, pod)| pod.labels.clone()).unwrap_or_default(),
-                    any_ready: members.ready > 0,
-                    all_ready: members.ready == members.pods,
-                })
-            });
+        for Membership { workload, .. } in old.into_iter().chain(new) {
+            let summary = self.workloads.get(workload).and_then(Members::summary);
             if summary.is_none() {
                 self.workloads.remove(workload);
             }
-            self.board.workloads.set(&(), workload.clone(), summary);
+            self.board.workloads.set(&(), workload.clone(), summary.map(Arc::new));
         }
     }
 }
@@ -181,17 +172,25 @@ fn contribution(board: &Board, namespace: &str, name: &str, pod: &Arc<PodRecord>
     let shared = |policy: &Policy| scope.find(policy).map(|entry| entry.policy.clone());
     let projected = pod.projection.as_ref().and_then(|name| board.caches.made_from.get(namespace, name));
     let standings = pod.standings(&selection, projected.as_deref().map(BundleList));
-    let standings = standings.into_iter().filter(|(_, standing)| *standing != Standing::Current);
-    let behind: Vec<_> = standings.filter_map(|(policy, standing)| Some((shared(policy)?, standing))).collect();
-    let rolling = selection.applied.iter().find(|offer| offer.policy.rolls_out());
-    let membership = rolling.and_then(|offer| shared(offer.policy)).map(|policy| {
+    let membership = census::restarting_policy(&standings).map(|policy| {
         let (kind, owner) = pod.owner.as_ref().map_or(("Pod", name), |(kind, owner)| (kind, owner));
-        Membership {
+        let is_behind = standings.iter().any(|(_, standing)| standing.is_behind());
+        Box::new(Membership {
             workload: format!("{namespace}/{kind}/{owner}").into(),
-            policy,
-            is_ready: pod.ready,
-            outdated: (!behind.is_empty()).then(|| (census::revision(&selection), pod.clone())),
-        }
+            name: name.into(),
+            pod: pod.clone(),
+            has_other_image: pod.waits_with_image.as_deref().is_some_and(|it| it != board.installation.init_image),
+            outdated: is_behind.then(|| Outdated {
+                policy: policy.id.clone(),
+                revision: census::revision(&selection),
+                pod: pod.clone(),
+            }),
+        })
     });
-    Contribution { behind, membership }
+    let publisher = |name| board.caches.publisher_of(namespace, name).or_else(|| names::publisher_of(name, namespace));
+    let leftovers = pod.leftovers(&scope.policies.iter().map(|entry| &*entry.policy));
+    let mut standings: Vec<_> =
+        standings.into_iter().filter_map(|(policy, standing)| Some((shared(policy)?, standing))).collect();
+    standings.shrink_to_fit();
+    Contribution { standings, leftovers: leftovers.into_iter().filter_map(publisher).collect(), membership }
 }

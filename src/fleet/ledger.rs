@@ -1,109 +1,126 @@
-//! Restarts that have not yet had their effect, and how many more may begin. The record lives in the policies'
-//! status, where GitOps cannot revert it.
+//! The restarts of all policies, and which more may begin. The record lives in the policies' status, where GitOps cannot
+//! revert it and the next leader finds it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fmt;
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
-
-use super::rollout::{Workload, parts_of};
+use super::rollout::parts_of;
 use crate::api::status::Restart;
-use crate::k8s::schedule::{Lane, Room};
+use crate::policy::brake::Brake;
 use crate::policy::id::PolicyId;
 
-const AT_A_TIME: usize = 3;
-/// A restart holds its place for this long even if the workload has no ready pod to protect.
-const LEAST_HOLD: SignedDuration = SignedDuration::from_secs(10);
-/// A rollout that is stuck gives way to the next after this long.
-const LONGEST_HOLD: SignedDuration = SignedDuration::from_mins(5);
-/// A workload can be without pods for a while, as with the Recreate strategy.
-const FORGET_ABSENT_AFTER: SignedDuration = SignedDuration::from_hours(1);
 /// Bounds a policy's status. With this many restarts that did not help, more will not either.
 const MAX_UNFINISHED: usize = 500;
 /// Keeps one namespace from using that up.
 const MAX_UNFINISHED_IN_NAMESPACE: usize = 100;
 
-/// What is known of a restarted workload.
-pub enum Sight {
-    /// Its namespace's pods are still being counted.
-    NotCounted,
-    NoPods,
-    Pods(Arc<Workload>),
+/// By workload.
+pub type Ledger = BTreeMap<Arc<str>, (PolicyId, Restart)>;
+
+/// What keeps a restart from beginning.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wait {
+    Paused,
+    Halted,
+    /// The workload of the same namespace, here and in the next.
+    Failure(Arc<str>),
+    Neighbour(Arc<str>),
+    Place,
+    TooMany,
+    Bundle(&'static str),
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Paused => f.write_str("spec.rollout.paused to be lifted"),
+            Self::Halted => f.write_str("failed restarts to be mended, since the rollout is halted"),
+            Self::Failure(workload) => write!(f, "{workload}, whose restart failed"),
+            Self::Neighbour(workload) => write!(f, "the restart of {workload}"),
+            Self::Place => f.write_str("a free place: spec.rollout.maxConcurrent restarts are under way"),
+            Self::TooMany => f.write_str("earlier restarts, too many of which have not brought their pods up to date"),
+            Self::Bundle(what) => f.write_str(what),
+        }
+    }
+}
+
+/// The namespaces in which these restarts have failed.
+pub fn stopped_namespaces<'a>(restarts: impl IntoIterator<Item = &'a Restart>) -> HashSet<&'a str> {
+    restarts.into_iter().filter(|restart| restart.failed).map(|restart| parts_of(&restart.workload)[0]).collect()
+}
+
+/// Who holds which place, for one round of giving out the free ones.
+pub struct Places<'a> {
+    ledger: &'a Ledger,
+    namespaces: HashMap<&'a str, NamespaceUse<'a>>,
+    policies: HashMap<&'a PolicyId, PolicyUse<'a>>,
 }
 
 #[derive(Default)]
-pub struct Ledger {
-    /// By workload.
-    restarts: BTreeMap<String, (PolicyId, Restart)>,
-    /// The namespace of each restart that holds a place.
-    holding: Vec<Lane>,
+struct NamespaceUse<'a> {
+    holder: Option<&'a Arc<str>>,
+    failed: Option<&'a Arc<str>>,
+    recorded: usize,
 }
 
-impl Ledger {
-    /// Returns the policy under which an earlier restart of the workload was recorded.
-    pub fn record(&mut self, policy: &PolicyId, restart: Restart) -> Option<PolicyId> {
-        self.holding.push(Lane::namespace(parts_of(&restart.workload)[0]));
-        self.restarts.insert(restart.workload.clone(), (policy.clone(), restart)).map(|(earlier, _)| earlier)
-    }
+#[derive(Default)]
+struct PolicyUse<'a> {
+    holders: HashSet<&'a str>,
+    stopped: HashSet<&'a str>,
+    recorded: usize,
+}
 
-    pub fn is_empty(&self) -> bool {
-        self.restarts.is_empty()
-    }
-
-    pub fn holds_places(&self) -> bool {
-        !self.holding.is_empty()
-    }
-
-    pub fn contains(&self, name: &str) -> bool {
-        self.restarts.contains_key(name)
-    }
-
-    /// Whether the workload has outdated pods and has not been restarted for this revision.
-    pub fn is_due(&self, name: &str, workload: &Workload) -> bool {
-        let restarted_for = self.restarts.get(name).map(|(_, restart)| &restart.revision);
-        workload.wants.is_some() && restarted_for != workload.wants.as_ref()
-    }
-
-    pub fn is_full_for(&self, name: &str, policy: &PolicyId) -> bool {
-        let others = || self.restarts.iter().filter(|(other, _)| *other != name);
-        others().filter(|(_, (owner, _))| owner == policy).count() >= MAX_UNFINISHED
-            || others().filter(|(other, _)| parts_of(other)[0] == parts_of(name)[0]).count()
-                >= MAX_UNFINISHED_IN_NAMESPACE
-    }
-
-    /// Frees the places of restarts that no longer need one. Removes and returns those that have had their effect.
-    pub fn review(&mut self, look_at: impl Fn(&str) -> Sight, now: Timestamp) -> Vec<(PolicyId, Restart)> {
-        self.holding.clear();
-        let is_finished = |name: &String, (_, restart): &mut (PolicyId, Restart)| {
-            let age = now.duration_since(restart.time);
-            let (is_finished, protects_pods) = match look_at(name) {
-                Sight::NotCounted => (false, true),
-                Sight::NoPods => (age >= FORGET_ABSENT_AFTER, false),
-                Sight::Pods(workload) => (
-                    workload.wants.is_none() && (workload.all_ready || age >= LONGEST_HOLD),
-                    workload.any_ready && !workload.is_done(),
-                ),
-            };
-            if !is_finished && age < if protects_pods { LONGEST_HOLD } else { LEAST_HOLD } {
-                self.holding.push(Lane::namespace(parts_of(name)[0]));
+impl<'a> Places<'a> {
+    pub fn new(ledger: &'a Ledger) -> Self {
+        let mut places = Self { ledger, namespaces: HashMap::new(), policies: HashMap::new() };
+        for (workload, (id, restart)) in ledger {
+            let [name, ..] = parts_of(workload);
+            let (namespace, policy) =
+                (places.namespaces.entry(name).or_default(), places.policies.entry(id).or_default());
+            namespace.recorded += 1;
+            policy.recorded += 1;
+            if restart.failed {
+                namespace.failed = Some(workload);
+                policy.stopped.insert(name);
             }
-            is_finished
-        };
-        self.restarts.extract_if(.., is_finished).map(|(_, finished)| finished).collect()
+            if restart.holds_place() {
+                places.give(workload, id);
+            }
+        }
+        places
     }
 
-    /// Three restarts go on at a time. A namespace that has all three does not shut out the others: they get a fourth.
-    pub fn room(&self, beginning: &[Lane]) -> Room {
-        let mut by_namespace = HashMap::<_, usize>::new();
-        for lane in self.holding.iter().chain(beginning) {
-            *by_namespace.entry(lane).or_default() += 1;
-        }
-        let counted: usize = by_namespace.values().map(|&places| places.min(AT_A_TIME - 1)).sum();
-        let full = by_namespace.iter().filter(|(_, places)| **places >= AT_A_TIME);
-        Room {
-            for_urgent: false,
-            for_others: counted < AT_A_TIME,
-            full_lanes: full.map(|(&lane, _)| lane.clone()).collect(),
+    pub fn give(&mut self, workload: &'a Arc<str>, policy: &'a PolicyId) {
+        self.namespaces.entry(parts_of(workload)[0]).or_default().holder = Some(workload);
+        self.policies.entry(policy).or_default().holders.insert(workload);
+    }
+
+    /// Whether an earlier restart may have taken the workload down. Another cannot make that worse, and may mend it.
+    pub fn is_repair(&self, workload: &str) -> bool {
+        self.ledger.get(workload).is_some_and(|(_, restart)| restart.is_open())
+    }
+
+    pub fn wait(&self, workload: &str, policy: &PolicyId, brake: Brake) -> Option<Wait> {
+        let (unused_namespace, unused_policy) = Default::default();
+        let namespace = self.namespaces.get(parts_of(workload)[0]).unwrap_or(&unused_namespace);
+        let policy = self.policies.get(policy).unwrap_or(&unused_policy);
+        let is_new_risk = !self.is_repair(workload);
+        let is_full = policy.recorded >= MAX_UNFINISHED || namespace.recorded >= MAX_UNFINISHED_IN_NAMESPACE;
+        if brake.is_paused {
+            Some(Wait::Paused)
+        } else if let Some(failed) = namespace.failed.filter(|_| is_new_risk) {
+            Some(Wait::Failure(failed.clone()))
+        } else if is_new_risk && policy.stopped.len() >= brake.halt_after {
+            Some(Wait::Halted)
+        } else if policy.holders.contains(workload) {
+            None
+        } else if let Some(holder) = namespace.holder.filter(|holder| ***holder != *workload) {
+            Some(Wait::Neighbour(holder.clone()))
+        } else if policy.holders.len() >= brake.max_concurrent {
+            Some(Wait::Place)
+        } else {
+            (is_full && !self.ledger.contains_key(workload)).then_some(Wait::TooMany)
         }
     }
 }
@@ -111,66 +128,40 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::selector::Labels;
+    use crate::api::status::RestartState::{self, Ended, UnderWay};
 
-    const START: Timestamp = Timestamp::UNIX_EPOCH;
-
-    fn wanting(revision: Option<&str>) -> Workload {
-        let (policy, wants) = (PolicyId::new("", "p"), revision.map(Into::into));
-        Workload { policy, wants, pod_labels: Labels::new(), any_ready: true, all_ready: true }
-    }
-
-    fn ledger_of(workloads: &[&str]) -> Ledger {
-        let mut ledger = Ledger::default();
-        for &workload in workloads {
-            ledger.record(
-                &PolicyId::new("", "p"),
-                Restart { workload: workload.into(), revision: "1".into(), time: START },
-            );
-        }
-        ledger
-    }
-
-    fn has_room(ledger: &Ledger, namespace: &str) -> bool {
-        let room = ledger.room(&[]);
-        room.for_others && !room.full_lanes.contains(&Lane::namespace(namespace))
+    fn wait(restarts: &[(&str, RestartState, bool)], workload: &str) -> Option<Wait> {
+        let policy = PolicyId::new("", "p");
+        let entry = |&(name, state, failed): &(&str, _, _)| {
+            (name.into(), (policy.clone(), Restart { workload: name.into(), state, failed, ..Restart::default() }))
+        };
+        let brake = Brake::new(&crate::api::trust::Rollout::default());
+        Places::new(&restarts.iter().map(entry).collect()).wait(workload, &policy, brake)
     }
 
     #[test]
-    fn a_workload_is_restarted_once_for_a_revision_even_across_a_spell_without_pods() {
-        let mut ledger = ledger_of(&["w"]);
-        ledger.review(|_| Sight::NoPods, START + LONGEST_HOLD);
-        ledger.review(|_| Sight::NotCounted, START + FORGET_ABSENT_AFTER * 8);
-        ledger.review(|_| Sight::Pods(wanting(Some("1")).into()), START + FORGET_ABSENT_AFTER * 9);
-        assert!(!ledger.is_due("w", &wanting(Some("1"))));
-        assert!(ledger.is_due("w", &wanting(Some("2"))));
+    fn a_place_goes_to_a_namespace_with_no_restart_under_way_or_failed() {
+        let restarts = [("a/D/1", UnderWay, false), ("b/D/1", Ended, true), ("c/D/1", Ended, false)];
+        assert_eq!(wait(&restarts, "a/D/2"), Some(Wait::Neighbour("a/D/1".into())));
+        assert_eq!(wait(&restarts, "b/D/2"), Some(Wait::Failure("b/D/1".into())));
+        assert_eq!(wait(&restarts, "c/D/2"), None);
     }
 
     #[test]
-    fn three_restart_at_a_time_until_one_finishes_or_is_stuck() {
-        let (mut ledger, unfinished) =
-            (ledger_of(&["a/D/1", "a/D/2", "b/D/1"]), |_: &str| Sight::Pods(wanting(Some("1")).into()));
-        ledger.review(unfinished, START + LEAST_HOLD);
-        assert!(!has_room(&ledger, "a") && !has_room(&ledger, "c"));
-        ledger.review(unfinished, START + LONGEST_HOLD);
-        assert!(has_room(&ledger, "a"));
-
-        let finished = ledger.review(|name| Sight::Pods(wanting(Some("1").filter(|_| name != "b/D/1")).into()), START);
-        assert!(finished.len() == 1 && has_room(&ledger, "a"));
-    }
-
-    #[test]
-    fn a_namespace_that_holds_every_place_leaves_one_for_the_others() {
-        let ledger = ledger_of(&["a/D/1", "a/D/2", "a/D/3"]);
-        assert!(!has_room(&ledger, "a") && has_room(&ledger, "b"));
-        assert!(!has_room(&ledger_of(&["a/D/1", "a/D/2", "a/D/3", "b/D/1"]), "c"));
+    fn a_repair_needs_a_place_but_passes_a_halt() {
+        let failed = ["a/D/1", "b/D/1", "c/D/1"].map(|name| (name, Ended, true));
+        assert_eq!([wait(&failed, "d/D/1"), wait(&failed, "a/D/1")], [Some(Wait::Halted), None]);
+        let busy = [&failed[..], &["d/D/1", "e/D/1", "f/D/1"].map(|name| (name, UnderWay, false))].concat();
+        assert_eq!([wait(&busy, "a/D/1"), wait(&busy, "d/D/1")], [Some(Wait::Place), None]);
     }
 
     #[test]
     fn restarts_that_did_not_help_stop_only_their_own_namespace() {
         let names: Vec<_> = (0..MAX_UNFINISHED_IN_NAMESPACE).map(|number| format!("a/D/{number}")).collect();
-        let (ledger, policy) =
-            (ledger_of(&names.iter().map(String::as_str).collect::<Vec<_>>()), PolicyId::new("", "p"));
-        assert_eq!(["a/D/new", "a/D/0", "b/D/new"].map(|name| ledger.is_full_for(name, &policy)), [true, false, false]);
+        let restarts: Vec<_> = names.iter().map(|name| (name.as_str(), Ended, false)).collect();
+        assert_eq!(
+            ["a/D/new", "a/D/0", "b/D/new"].map(|name| wait(&restarts, name)),
+            [Some(Wait::TooMany), None, None]
+        );
     }
 }

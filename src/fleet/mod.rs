@@ -2,9 +2,15 @@
 
 pub mod census;
 pub mod counter;
-mod ledger;
+pub mod gaps;
+pub mod ledger;
+pub mod line;
+mod members;
+pub mod observed;
 pub mod pods;
+mod progress;
+mod readiness;
 pub mod record;
 pub mod restarter;
 pub mod rollout;
-mod workloads;
+pub mod workloads;

@@ -6,6 +6,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::census::PodRecord;
+use super::gaps;
+use super::rollout::REVISION_ANNOTATION;
 use crate::api::selector::Labels;
 use crate::contract::Report;
 use crate::inject::injected::{self, Injected};
@@ -119,6 +121,10 @@ impl StoredPod {
         // A pod's author can make any number of containers look like ours.
         let helpers = pod.spec.init_containers.iter().filter(|it| injected::is_helper(it)).take(MAX_CONTAINERS + 1);
         let reports: Vec<_> = helpers.filter_map(|helper| status.report_of(&helper.name)?.ok()).collect();
+        let ready = status.conditions.iter().any(|condition| condition.kind == "Ready" && condition.status == "True");
+        let stores = pod.spec.init_containers.iter().filter(|it| it.name.starts_with(names::STORE)).count();
+        let skipped = Skipped::in_pod(pod, exemptions);
+        let has_gaps = |container| !gaps::of(pod, &injected, container).is_empty();
         let mut bundles = Vec::new();
         let admitted = injected.admitted_digests();
         let (projections, names): (Vec<_>, Vec<_>) =
@@ -147,8 +153,14 @@ impl StoredPod {
                 && !self.leaving
                 && !matches!(status.phase.as_str(), "Succeeded" | "Failed")
                 && skip::pod(pod, &injected, exemptions).is_none()
-                && Skipped::in_pod(pod, exemptions).others().next().is_some(),
-            ready: status.conditions.iter().any(|condition| condition.kind == "Ready" && condition.status == "True"),
+                && skipped.others().next().is_some(),
+            ready,
+            has_gaps: injected.bundles().next().is_some() && skipped.others().take(MAX_CONTAINERS).any(has_gaps),
+            stamp: pod.annotation(REVISION_ANNOTATION).map(|stamp| kept(stamp).into()),
+            waits_with_image: pod
+                .annotation(injected::INIT_IMAGE)
+                .filter(|_| !ready && reports.len() < stores)
+                .map(|image| shortened(image.into(), 1024).into()),
             owner: self.owner.as_ref().map(|(kind, name)| (kept(kind), kept(name))),
         }
     }

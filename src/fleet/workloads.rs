@@ -1,25 +1,34 @@
-//! Restarts a workload by annotating its pod template. No pod is ever deleted.
+//! Reads a workload, and restarts it by annotating its pod template. No pod is ever deleted.
 
-use kube::ResourceExt;
-use kube::api::{ApiResource, GroupVersionKind, Patch};
+use kube::Api;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch};
 use serde_json::json;
 
-use super::restarter::{Attempt, Workloads};
-use super::rollout::{REVISION_ANNOTATION, Workload, parts_of};
+use super::observed::Observed;
+use super::restarter::Workloads;
+use super::rollout::{REVISION_ANNOTATION, parts_of};
 use crate::k8s::request::{Failure, bounded};
 use crate::k8s::{Remote, dynamic_api, patch_parameters};
 
 impl Workloads for Remote {
-    async fn restart(&self, name: &str, workload: &Workload) -> Result<Attempt, Failure> {
-        let [namespace, kind, name] = parts_of(name);
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("apps", "v1", kind));
-        let api = dynamic_api(&self.client, Some(namespace), &resource);
-        let object = bounded(api.get(name)).await?;
-        if let Some(objection) = workload.objection(&json!(object)) {
-            return Ok(Attempt::LeftAlone(objection));
-        }
-        let patch = json!({"spec": {"template": {"metadata": {"annotations": {REVISION_ANNOTATION: workload.wants}}}}});
-        bounded(api.patch(name, &patch_parameters(), &Patch::Merge(patch))).await?;
-        Ok(Attempt::Restarted { uid: object.uid().unwrap_or_default() })
+    async fn look(&self, workload: &str) -> Result<Option<Observed>, Failure> {
+        look(&self.client, workload).await
     }
+
+    async fn restart(&self, workload: &str, stamp: &str) -> Result<(), Failure> {
+        let patch = json!({"spec": {"template": {"metadata": {"annotations": {REVISION_ANNOTATION: stamp}}}}});
+        let [.., name] = parts_of(workload);
+        bounded(api(&self.client, workload).patch(name, &patch_parameters(), &Patch::Merge(patch))).await.map(drop)
+    }
+}
+
+/// `None` if there is no such workload.
+pub async fn look(client: &kube::Client, workload: &str) -> Result<Option<Observed>, Failure> {
+    let [_, kind, name] = parts_of(workload);
+    Ok(bounded(api(client, workload).get_opt(name)).await?.map(|object| Observed::new(kind, &json!(object))))
+}
+
+fn api(client: &kube::Client, workload: &str) -> Api<DynamicObject> {
+    let [namespace, kind, _] = parts_of(workload);
+    dynamic_api(client, Some(namespace), &ApiResource::from_gvk(&GroupVersionKind::gvk("apps", "v1", kind)))
 }

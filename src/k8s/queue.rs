@@ -70,11 +70,6 @@ impl<K: Clone + Eq + Hash + Send + 'static> Queue<K> {
         self.changed.notify_one();
     }
 
-    /// Has `run` ask again whether there is room.
-    pub fn wake(&self) {
-        self.changed.notify_one();
-    }
-
     /// Runs for ever. `room` is given the lanes of the keys that are running.
     pub async fn run<F: Future<Output = Ending>>(&self, room: impl Fn(&[Lane]) -> Room, work: impl Fn(K) -> F) {
         let mut running = FuturesUnordered::new();

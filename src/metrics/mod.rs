@@ -39,6 +39,11 @@ pub struct Metrics {
     pub stale_pods: Family<PolicyLabels, Gauge>,
     pub missed_pods: Family<PolicyLabels, Gauge>,
     pub refreshed_pods: Family<PolicyLabels, Gauge>,
+    pub current_pods: Family<PolicyLabels, Gauge>,
+    pub partial_pods: Family<PolicyLabels, Gauge>,
+    pub leftover_pods: Family<PolicyLabels, Gauge>,
+    pub rollout_halted: Family<PolicyLabels, Gauge>,
+    pub failed_restarts: Family<PolicyLabels, Gauge>,
     /// By `policy`.
     pub violating_namespaces: Family<[(&'static str, String); 1], Gauge>,
 }
@@ -64,6 +69,11 @@ impl Default for Metrics {
             stale_pods: add(r, "stale_pods", "Pods that run with an outdated bundle or outdated settings"),
             missed_pods: add(r, "missed_pods", "Pods that a trust policy matches but did not reach"),
             refreshed_pods: add(r, "refreshed_pods", "Projected pods that started with an earlier bundle"),
+            current_pods: add(r, "current_pods", "Pods that have a trust policy's current bundle and settings"),
+            partial_pods: add(r, "partial_pods", "Pods whose own mount or variable keeps some clients from the roots"),
+            leftover_pods: add(r, "leftover_pods", "Pods that carry a trust policy that no longer covers them"),
+            rollout_halted: add(r, "rollout_halted", "1 while failed restarts halt a trust policy's rollout"),
+            failed_restarts: add(r, "failed_restarts", "Workloads that have not recovered from a restart in time"),
             violating_namespaces: add(r, "violating_namespaces", "Namespaces that break a label policy"),
             registry,
         }

@@ -30,6 +30,9 @@ pub(super) fn problems(spec: &ClusterTrustPolicySpec) -> Vec<String> {
     if let Some(proxy) = &spec.trust.proxy {
         check_proxy(&mut problems, proxy);
     }
+    if let Some(rollout) = &spec.trust.rollout {
+        super::brake::check(&mut problems, rollout);
+    }
     problems.0
 }
 
@@ -132,6 +135,10 @@ mod tests {
             (json!({"variables": {"add": ["PIP_CERT"], "remove": ["PIP_CERT"]}}), "spec.variables: "),
             (json!({"proxy": {"http": "proxy:3128"}}), "spec.proxy.http: must start with"),
             (json!({"proxy": {"http": "http://p", "noProxy": ["a -Dx=y"]}}), "spec.proxy.noProxy[0]: "),
+            (json!({"rollout": {"maxConcurrent": 0}}), "spec.rollout.maxConcurrent: must be at least 1"),
+            (json!({"rollout": {"haltAfter": -1}}), "spec.rollout.haltAfter: must be at least 1"),
+            (json!({"rollout": {"deadline": "600"}}), "spec.rollout.deadline: \"600\" is not a time"),
+            (json!({"rollout": {"deadline": "0s"}}), "spec.rollout.deadline: "),
         ];
         for (spec, expected) in cases {
             let problems = policy("p", spec).problems;

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use jiff::Timestamp;
 use serde_json::value::RawValue;
 
+use super::brake::Brake;
 use super::id::PolicyId;
 use super::object::{PolicyObject, read_spec};
 use super::proxy::ProxySettings;
@@ -32,6 +33,7 @@ pub struct Policy {
     /// The limit that it is past. Admission refuses that too. A stored one is applied with its last good bundle, and
     /// `spec` lacks its sources.
     pub excess: Option<String>,
+    pub brake: Brake,
     pub(super) proxy: Option<ProxySettings>,
     /// What a pod gets when no other policy has a say.
     pub(super) settings_alone: OnceLock<Arc<Settings>>,
@@ -68,6 +70,7 @@ impl Policy {
             config_map: names::bundle(&id),
             problems,
             excess,
+            brake: Brake::new(&spec.trust.rollout.clone().unwrap_or_default()),
             proxy: spec.trust.proxy.as_ref().map(|proxy| ProxySettings::new(proxy, api_hosts)),
             settings_alone: OnceLock::new(),
             id,

@@ -1,5 +1,6 @@
 //! Trust policies: what one means, whether it is valid, and what several give a pod together. All of it is pure.
 
+pub mod brake;
 pub mod bundle_list;
 pub mod check;
 pub mod compiled;
@@ -27,6 +28,7 @@ pub struct Installation {
     /// Whether Secrets outside our namespace may be read.
     pub reads_all_secrets: bool,
     pub rollouts: bool,
+    pub init_image: String,
 }
 
 impl Installation {

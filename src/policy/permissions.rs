@@ -41,16 +41,29 @@ pub fn permissions(policy: &Policy, own_namespace: &str) -> Vec<(String, Permiss
         }
     }
     let trust = &policy.spec.trust;
-    let fields =
-        [("proxy", trust.proxy.is_some()), ("variables", trust.variables.is_some()), ("onChange", policy.rolls_out())];
-    if let Some((field, _)) = fields.into_iter().find(|(_, set)| *set) {
+    let changes_pods = [("proxy", trust.proxy.is_some()), ("variables", trust.variables.is_some())];
+    let changing = changes_pods.into_iter().find(|(_, set)| *set).map(|(field, _)| field);
+    let restarting = policy.rolls_out().then_some("onChange");
+    let patched = [("deployments", changing.or(restarting)), ("statefulsets", restarting), ("daemonsets", restarting)];
+    for (resource, field) in patched.into_iter().filter_map(|(resource, field)| Some((resource, field?))) {
         let listed = policy.spec.target_namespaces.iter().cloned().map(Some);
         let everywhere = policy.spec.target_namespaces.is_empty().then_some(None);
         needed.extend(listed.chain(everywhere).map(|namespace| {
-            let permission =
-                Permission { verb: "patch", group: "apps", resource: "deployments", namespace, name: None };
-            (format!("spec.{field}"), permission)
+            (format!("spec.{field}"), Permission { verb: "patch", group: "apps", resource, namespace, name: None })
         }));
     }
     needed
+}
+
+/// A permission for every namespace, for each resource that is needed in several. One check of it can save many.
+pub fn wider(needed: &[(String, Permission)]) -> HashSet<Permission> {
+    let mut seen = HashSet::new();
+    let all = needed.iter().map(|(_, permission)| permission.everywhere());
+    all.filter(|permission| !seen.insert(permission.clone())).collect()
+}
+
+impl Permission {
+    pub fn everywhere(&self) -> Self {
+        Self { namespace: None, ..self.clone() }
+    }
 }

@@ -2,7 +2,11 @@
 
 use std::collections::HashSet;
 
-use crate::api::status::{Condition, READY, TrustStatus};
+use jiff::Timestamp;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+
+use crate::api::status::{Condition, READY, ROLLOUT_HALTED, TrustStatus, count};
 use crate::metrics::{Metrics, PolicyLabels};
 use crate::policy::id::PolicyId;
 
@@ -17,26 +21,37 @@ impl<'a> Gauges<'a> {
     }
 
     pub fn show(&mut self, id: &PolicyId, status: &TrustStatus) {
-        let (metrics, labels) = (self.metrics, labels(id));
-        let is_ready = Condition::find(&status.conditions, READY).is_some_and(Condition::holds);
-        metrics.policy_ready.get_or_create(&labels).set(is_ready.into());
-        metrics.stale_pods.get_or_create(&labels).set(status.stale_pods);
-        metrics.missed_pods.get_or_create(&labels).set(status.missed_pods);
-        metrics.refreshed_pods.get_or_create(&labels).set(status.refreshed_pods);
-        if let Some(expiry) = status.earliest_expiry {
-            metrics.policy_expiry.get_or_create(&labels).set(expiry.as_second());
-        } else {
-            metrics.policy_expiry.remove(&labels);
+        for (family, value) in self.values(status) {
+            match value {
+                Some(value) => drop(family.get_or_create(&labels(id)).set(value)),
+                None => drop(family.remove(&labels(id))),
+            }
         }
         self.shown.insert(id.clone());
     }
 
     pub fn remove(&mut self, id: &PolicyId) {
-        let Metrics { policy_ready, policy_expiry, stale_pods, missed_pods, refreshed_pods, .. } = self.metrics;
-        for family in [policy_ready, policy_expiry, stale_pods, missed_pods, refreshed_pods] {
+        for (family, _) in self.values(&TrustStatus::default()) {
             family.remove(&labels(id));
         }
         self.shown.remove(id);
+    }
+
+    fn values(&self, status: &TrustStatus) -> [(&'a Family<PolicyLabels, Gauge>, Option<i64>); 10] {
+        let metrics = self.metrics;
+        let holds = |kind| Some(Condition::find(&status.conditions, kind).is_some_and(Condition::holds).into());
+        [
+            (&metrics.policy_ready, holds(READY)),
+            (&metrics.policy_expiry, status.earliest_expiry.map(Timestamp::as_second)),
+            (&metrics.current_pods, Some(status.current_pods)),
+            (&metrics.partial_pods, Some(status.partial_pods)),
+            (&metrics.stale_pods, Some(status.stale_pods)),
+            (&metrics.missed_pods, Some(status.missed_pods)),
+            (&metrics.refreshed_pods, Some(status.refreshed_pods)),
+            (&metrics.leftover_pods, Some(status.leftover_pods)),
+            (&metrics.rollout_halted, holds(ROLLOUT_HALTED)),
+            (&metrics.failed_restarts, Some(count(status.restarts.iter().filter(|restart| restart.failed).count()))),
+        ]
     }
 }
 

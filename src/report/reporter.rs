@@ -7,11 +7,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::events::{Event, events_for};
 use super::gauges::Gauges;
-use super::status::{Findings, PodCounts, Sample, event_for, is_news};
-use crate::api::status::TrustStatus;
-use crate::bundle::resolved::Resolution;
-use crate::control::board::{Board, lane_of};
+use super::status::{Findings, PodCounts, Sample, is_news, is_routine};
+use crate::api::status::{Root, TrustStatus, count};
+use crate::bundle::resolved::{Bundle, Resolution};
+use crate::control::board::{ALL, Board, lane_of};
+use crate::fleet::line::Waiting;
 use crate::k8s::Remote;
 use crate::k8s::events::Occurrence;
 use crate::k8s::queue::{Queue, Width, rest_of};
@@ -27,9 +29,12 @@ use crate::policy::id::PolicyId;
 const WIDTH: Width = Width { total: 4, per_namespace: 1, per_cluster_policy: 1 };
 /// How long changes are gathered before the status is worked out.
 const GATHER: Duration = Duration::from_millis(100);
-/// The least time between two writes of one status: for news, and when only counts have changed.
+/// The least time between two writes of one status: for news, when only counts have changed, and when only that of
+/// current pods has.
 const SPACING_OF_NEWS: Duration = Duration::from_millis(500);
 const SPACING_OF_COUNTS: Duration = Duration::from_secs(3);
+const SPACING_OF_ROUTINE: Duration = Duration::from_secs(10);
+const NOT_RESTARTED_IN_STATUS: usize = 100;
 /// How long a status waits for publishing and counting to catch up, before it says that they have not.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -49,7 +54,10 @@ struct Memory {
     uid: String,
     /// The cache may not show it yet.
     just_written: Option<(Arc<TrustStatus>, Instant)>,
+    last_write: Option<Instant>,
     catching_up_since: Option<Instant>,
+    /// The bundle that the status names.
+    reported: Option<Arc<Bundle>>,
 }
 
 struct Reporter<'a> {
@@ -66,8 +74,9 @@ pub async fn run(board: &Board, statuses: &impl Statuses) {
         follow_by_name(&queue, &board.scoped),
         follow_by_name(&queue, &board.caches.statuses),
     );
-    let _sets =
-        [&board.reach, &board.stale, &board.missed, &board.refreshed].map(|table| follow_by_group(&queue, table));
+    let _sets = [&board.reach, &board.stale, &board.missed, &board.refreshed, &board.partial, &board.leftover]
+        .map(|table| follow_by_group(&queue, table));
+    let _counts = (follow_by_group(&queue, &board.current), follow_by_group(&queue, &board.waiting));
     let _causes = [&board.blocked, &board.not_restarted].map(|table| follow_by_group(&queue, table));
     let _restarts = follow_by_group(&queue, &board.restarts);
     let asker = queue.clone();
@@ -141,27 +150,49 @@ impl Reporter<'_> {
             return Ending::AgainAfter(rest);
         }
 
+        let bundle = findings.resolution.bundle.clone();
         let status = findings.status(&previous, (board.clock)());
         self.gauges.lock().show(id, &status);
-        let last_write = memory.just_written.as_ref().map(|(_, time)| *time);
+        if status.bundle_digest == previous.bundle_digest {
+            memory.reported.clone_from(&bundle);
+        }
         if status == *previous {
             // Once the cache has had its time, it is checked for what was written.
-            return last_write.and_then(|time| rest_of(CACHE_LAG, time)).map_or(Ending::Done, Ending::AgainAfter);
+            return memory
+                .last_write
+                .and_then(|time| rest_of(CACHE_LAG, time))
+                .map_or(Ending::Done, Ending::AgainAfter);
         }
-        let spacing = if is_news(&status, &previous) { SPACING_OF_NEWS } else { SPACING_OF_COUNTS };
-        if let Some(rest) = last_write.and_then(|time| rest_of(spacing, time)).filter(|_| !is_first_bundle) {
+        let spacing = if is_news(&status, &previous) {
+            SPACING_OF_NEWS
+        } else if is_routine(&status, &previous) {
+            SPACING_OF_ROUTINE
+        } else {
+            SPACING_OF_COUNTS
+        };
+        if let Some(rest) = memory.last_write.and_then(|time| rest_of(spacing, time)).filter(|_| !is_first_bundle) {
             return Ending::AgainAfter(rest);
         }
         if let Err(failure) = statuses.write_status(policy, &status).await {
             return Ending::from(&failure);
         }
-        if let Some((is_warning, reason, note)) = event_for(&status, &previous) {
+        let earlier = std::mem::replace(&mut memory.reported, bundle.clone());
+        let roots = || Some([roots_of(&previous, earlier.as_deref())?, bundle?.all_roots()]);
+        for Event { is_warning, reason, note } in events_for(&status, &previous, roots) {
             let regarding = subject(policy).reference();
             board.announcer.announce(Occurrence { regarding, related: None, is_warning, reason, note });
         }
+        memory.last_write = Some(Instant::now());
         memory.just_written = Some((status.into(), Instant::now()));
         Ending::AgainAfter(CACHE_LAG)
     }
+}
+
+/// A new leader has not seen the bundle that a status names, but a short one is listed there in full.
+fn roots_of(status: &TrustStatus, seen: Option<&Bundle>) -> Option<Vec<Root>> {
+    let seen = seen.filter(|bundle| Some(&bundle.digest) == status.bundle_digest.as_ref());
+    seen.map(Bundle::all_roots)
+        .or_else(|| (count(status.roots.len()) == status.certificates).then(|| status.roots.clone()))
 }
 
 fn findings(board: &Board, resolution: Arc<Resolution>) -> Findings {
@@ -183,19 +214,34 @@ fn findings(board: &Board, resolution: Arc<Resolution>) -> Findings {
             pending += 1;
         }
     }
-    let pods = is_counted.then(|| PodCounts {
-        stale: sample(&board.stale, &policy.id, |pod, ()| pod.into()),
-        missed: sample(&board.missed, &policy.id, |pod, ()| pod.into()),
-        refreshed: sample(&board.refreshed, &policy.id, |pod, ()| pod.into()),
-        not_restarted: sample(&board.not_restarted, &policy.id, |workload, cause| format!("{workload} {cause}")),
-    });
+    let pods = is_counted.then(|| pod_counts(board, &policy.id));
     let restarts = board.restarts.rows(&policy.id).into_values().collect();
     Findings { resolution, published, pending, blocked, pods, restarts }
 }
 
-fn sample<V: Clone + PartialEq>(table: &Table<PolicyId, V>, id: &PolicyId, show: impl Fn(&str, V) -> String) -> Sample {
-    let (count, first) = table.head(id, NAMES_IN_STATUS);
-    Sample { count, first: first.into_iter().map(|(name, value)| show(&name, value)).collect() }
+fn pod_counts(board: &Board, id: &PolicyId) -> PodCounts {
+    let pods = |table: &Table<PolicyId, ()>| {
+        let (count, first) = table.head(id, NAMES_IN_STATUS);
+        Sample { count, first: first.into_iter().map(|(pod, ())| pod.to_string()).collect() }
+    };
+    let waiting = board.waiting.rows(id);
+    let describe = |(namespace, Waiting { count, cause }): (_, &Waiting)| {
+        format!("{count} workload(s) in {namespace} wait for {cause}")
+    };
+    let (count, first) = board.not_restarted.head(id, NOT_RESTARTED_IN_STATUS);
+    PodCounts {
+        current: board.current.get(id, ALL).unwrap_or_default(),
+        partial: pods(&board.partial),
+        stale: pods(&board.stale),
+        missed: pods(&board.missed),
+        refreshed: pods(&board.refreshed),
+        leftover: pods(&board.leftover),
+        waiting: Sample {
+            count: waiting.values().map(|waiting| waiting.count).sum(),
+            first: waiting.iter().take(NAMES_IN_STATUS).map(describe).collect(),
+        },
+        not_restarted: Sample { count, first: first.iter().map(|(name, cause)| format!("{name} {cause}")).collect() },
+    }
 }
 
 fn subject(policy: &Policy) -> Subject<'_> {

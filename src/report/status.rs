@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::rollout;
 use crate::api::status::{Condition, PODS_COUNTED, READY, Restart, TrustStatus, count};
 use crate::bundle::resolved::Resolution;
 use crate::policy::NAMES_IN_STATUS;
@@ -19,9 +20,14 @@ pub struct Sample {
 }
 
 pub struct PodCounts {
+    pub current: usize,
+    pub partial: Sample,
     pub stale: Sample,
     pub missed: Sample,
     pub refreshed: Sample,
+    pub leftover: Sample,
+    /// The count is of workloads, and the entries are of namespaces.
+    pub waiting: Sample,
     pub not_restarted: Sample,
 }
 
@@ -62,11 +68,17 @@ impl Findings {
             restarts: self.restarts,
             ..previous.clone()
         };
-        if let Some(PodCounts { stale, missed, refreshed, not_restarted }) = self.pods {
+        status.conditions.extend(policy.rolls_out().then(|| rollout::condition(policy.brake, &status.restarts)));
+        if let Some(counts) = self.pods {
+            let PodCounts { current, partial, stale, missed, refreshed, leftover, waiting, not_restarted } = counts;
+            status.current_pods = count(current);
+            (status.partial_pods, status.partial_pod_names) = (count(partial.count), partial.first);
             (status.stale_pods, status.stale_pod_names) = (count(stale.count), stale.first);
             (status.missed_pods, status.missed_pod_names) = (count(missed.count), missed.first);
             (status.refreshed_pods, status.refreshed_pod_names) = (count(refreshed.count), refreshed.first);
-            status.not_restarted = not_restarted.first;
+            (status.leftover_pods, status.leftover_pod_names) = (count(leftover.count), leftover.first);
+            (status.waiting_workloads, status.waiting) = (count(waiting.count), waiting.first);
+            (status.not_restarted_workloads, status.not_restarted) = (count(not_restarted.count), not_restarted.first);
         } else if is_about_something_else(&status, previous)
             || Condition::find(&previous.conditions, PODS_COUNTED).is_some()
         {
@@ -125,15 +137,7 @@ pub fn is_news(status: &TrustStatus, previous: &TrustStatus) -> bool {
         || status.restarts != previous.restarts
 }
 
-/// Whether it is a warning, the reason and the note of the Event that a new status calls for.
-pub fn event_for(status: &TrustStatus, previous: &TrustStatus) -> Option<(bool, String, String)> {
-    let [now, before] = [status, previous].map(|status| Condition::find(&status.conditions, READY));
-    let now = now?;
-    if !now.holds() && now.reason != "Publishing" && before.is_none_or(|before| before.reason != now.reason) {
-        Some((true, now.reason.clone(), now.message.clone()))
-    } else if previous.bundle_digest.is_some() && previous.bundle_digest != status.bundle_digest {
-        Some((false, "BundleChanged".into(), format!("The bundle now holds {} certificate(s)", status.certificates)))
-    } else {
-        None
-    }
+/// Whether only the count of current pods has changed, as it does with every pod that comes or goes.
+pub fn is_routine(status: &TrustStatus, previous: &TrustStatus) -> bool {
+    TrustStatus { current_pods: previous.current_pods, ..status.clone() } == *previous
 }

@@ -7,6 +7,7 @@ mod support;
 
 mod api_faults;
 mod around_the_pod;
+mod brake;
 mod bystander;
 mod ca_bundles;
 mod conversion;

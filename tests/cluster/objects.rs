@@ -73,6 +73,18 @@ impl ControlPlane {
         self.request("POST", &core(name, "serviceaccounts"), &json!({"metadata": {"name": "default"}}));
     }
 
+    /// `workload` is `deployments/NAME` or the like. `extra` is merged into it.
+    pub fn workload(&self, namespace: &str, workload: &str, extra: &Value) {
+        let (resource, name) = workload.split_once('/').unwrap();
+        let labels = json!({"app": name});
+        let mut template = json!({"metadata": {"labels": labels}, "spec": pod("")["spec"]});
+        template["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
+        let mut object =
+            json!({"metadata": {"name": name}, "spec": {"selector": {"matchLabels": labels}, "template": template}});
+        json_patch::merge(&mut object, extra);
+        self.create(&format!("/apis/apps/v1/namespaces/{namespace}/{resource}"), &object);
+    }
+
     pub fn source_config_map(&self, namespace: &str, name: &str, data: &Value) {
         self.create(&core(namespace, "configmaps"), &json!({"metadata": {"name": name}, "data": data}));
     }

@@ -12,17 +12,6 @@ fn path(workload: &str) -> String {
     format!("/apis/apps/v1/namespaces/shop/{workload}")
 }
 
-fn create(cluster: &ControlPlane, workload: &str, extra: &Value) {
-    let (resource, name) = workload.split_once('/').unwrap();
-    let labels = json!({"app": name});
-    let mut template = json!({"metadata": {"labels": labels}, "spec": pod("")["spec"]});
-    template["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
-    let mut object =
-        json!({"metadata": {"name": name}, "spec": {"selector": {"matchLabels": labels}, "template": template}});
-    json_patch::merge(&mut object, extra);
-    cluster.create(&path(resource), &object);
-}
-
 fn revision(cluster: &ControlPlane, workload: &str) -> Value {
     cluster.get(&path(workload))["spec"]["template"]["metadata"]["annotations"][REVISION].take()
 }
@@ -42,28 +31,37 @@ fn workloads_restart_once_for_each_real_change() {
 
     cluster.create("/api/v1/nodes", &json!({"metadata": {"name": "node"}}));
     for workload in RESTARTED.into_iter().chain(["deployments/paused"]) {
-        create(&cluster, workload, &json!({}));
+        cluster.workload("shop", workload, &json!({}));
     }
-    create(&cluster, "statefulsets/manual", &json!({"spec": {"updateStrategy": {"type": "OnDelete"}}}));
+    cluster.workload("shop", "statefulsets/manual", &json!({"spec": {"updateStrategy": {"type": "OnDelete"}}}));
+    let partitioned = json!({"spec": {"updateStrategy": {"rollingUpdate": {"partition": 1}}}});
+    cluster.workload("shop", "statefulsets/canary", &partitioned);
+    let opted_out = json!({"metadata": {"annotations": {"rootgraft.dev/rollout": "false"}}});
+    cluster.workload("shop", "deployments/shy", &opted_out);
     let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "ca", "controller": true, "uid": cluster.get(&core("shop", "configmaps/ca"))["metadata"]["uid"]});
-    create(&cluster, "deployments/owned", &json!({"metadata": {"ownerReferences": [owner]}}));
+    cluster.workload("shop", "deployments/owned", &json!({"metadata": {"ownerReferences": [owner]}}));
     let bare = cluster.create(&core("shop", "pods"), &pod("bare"));
-    eventually("the pods exist", || items(&cluster.get(&core("shop", "pods"))["items"]).len() == 8);
+    eventually("the pods exist", || items(&cluster.get(&core("shop", "pods"))["items"]).len() == 10);
     cluster.patch(&path("deployments/paused"), &json!({"spec": {"paused": true}}));
 
     cluster.patch(&core("shop", "configmaps/ca"), &json!({"data": {"ca.pem": format!("{a}{b}")}}));
     let status = cluster
-        .status("shop/p", |status| items(&status["notRestarted"]).len() == 4 && items(&status["restarts"]).len() == 4);
+        .status("shop/p", |status| items(&status["notRestarted"]).len() == 7 && items(&status["restarts"]).len() == 4);
+    eventually("each has had its turn", || RESTARTED.iter().all(|workload| revision(&cluster, workload).is_string()));
     let reasons = [
         "Deployment/paused is paused",
         "StatefulSet/manual has the OnDelete",
         "Deployment/owned is owned",
         "Pod/bare is not a",
+        "StatefulSet/canary has a partition",
+        "Deployment/shy opted out",
+        "delete pod db-0",
     ];
     assert_mentions(&status["notRestarted"], &reasons);
     let mut restarted_for = RESTARTED.map(|workload| revision(&cluster, workload));
-    assert!(restarted_for.iter().all(Value::is_string));
-    assert_eq!(revision(&cluster, "deployments/paused"), Value::Null);
+    for left_alone in ["deployments/paused", "deployments/shy", "statefulsets/canary"] {
+        assert_eq!(revision(&cluster, left_alone), Value::Null);
+    }
     the_helpers_report_beats_admissions_digest(&cluster, &bare, &status["bundleDigest"]);
 
     // GitOps takes our annotation off, the leader changes, and the source is touched without changing.

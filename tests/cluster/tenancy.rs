@@ -76,12 +76,21 @@ fn a_policy_gives_its_author_no_new_power(cluster: &ControlPlane) {
         assert_mentions(&apply_as(cluster, "author", &object).unwrap_err(), &[cause]);
         cluster.try_kubectl(&["--as", "owner", "create", "--dry-run=server", "-f", "-"], &object.to_string()).unwrap();
     }
+    cluster.kubectl(&["-n", "shop", "create", "role", "deployer", "--verb=patch", "--resource=deployments.apps"]);
+    cluster.kubectl(&["-n", "shop", "create", "rolebinding", "deployer", "--role=deployer", "--user=author"]);
+    let rolling = policy("v1", "shop/power", &json!({"onChange": "Rollout"}));
+    let refusal = eventually("the role counts", || {
+        apply_as(cluster, "author", &rolling).err().filter(|refusal| !refusal.contains("patch deployments"))
+    });
+    assert_mentions(&refusal, &["may not patch statefulsets", "may not patch daemonsets"]);
 }
 
 fn mistakes_are_refused_and_doubts_are_warned_of(cluster: &ControlPlane) {
     let mistakes = [
         (json!({"sources": [{"inline": "x", "secret": {"name": "s"}}]}), ["spec.sources[0]", "exactly one"]),
         (json!({"sources": [{"inline": "not a certificate"}]}), ["spec.sources[0].inline", "denied"]),
+        (json!({"rollout": {"deadline": "soon"}}), ["spec.rollout.deadline", "such as 90s"]),
+        (json!({"rollout": {"maxConcurrent": 0}}), ["spec.rollout.maxConcurrent", "greater than or equal to 1"]),
         (json!({"publicRoots": "Sometimes"}), ["spec.publicRoots", "IfImageHasNone"]),
         (json!({"proxy": {"https": "proxy:3128"}}), ["spec.proxy.https", "must start with"]),
     ];

@@ -74,6 +74,18 @@ groups:
         labels: {severity: info}
         annotations:
           summary: Pods still run with an old bundle of {{ $labels.kind }} {{ $labels.policy }}. Restart them.
+      - alert: RootgraftRolloutHalted
+        expr: max by (kind, policy_namespace, policy) (rootgraft_rollout_halted) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Restarts for {{ $labels.kind }} {{ $labels.policy }} failed in several namespaces, and workloads may be down.
+      - alert: RootgraftRestartFailed
+        expr: max by (kind, policy_namespace, policy) (rootgraft_failed_restarts) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A workload has not recovered from its restart for {{ $labels.kind }} {{ $labels.policy }}. The status names it.
       - alert: RootgraftNamespacesViolatePolicy
         expr: max by (policy) (rootgraft_violating_namespaces) > 0
         for: 1h

@@ -134,6 +134,26 @@ spec:
                 - Always
                 - Never
                 type: string
+              rollout:
+                description: "The brake on `onChange: Rollout`."
+                properties:
+                  deadline:
+                    description: "A restart has failed if its workload is not as available as before after this long. Default: `10m`."
+                    type: string
+                  haltAfter:
+                    description: "Failed restarts in this many namespaces halt the policy's rollout. Default: 3."
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  maxConcurrent:
+                    description: "How many restarts may be under way at once, each in another namespace. Default: 3."
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  paused:
+                    description: If true, no restart begins.
+                    type: boolean
+                type: object
               sourceNamespace:
                 description: "Where the ConfigMaps and Secrets in `sources` are. Default: rootgraft's own namespace."
                 type: string
@@ -312,6 +332,7 @@ spec:
                 description: |-
                   `Ready` is true when every required source is usable and the bundle is in every namespace in scope.
                   `PodsCounted` is present, and false, while the counts of pods are those of an earlier bundle or spec.
+                  `RolloutHalted` is true while restarts have failed in `rollout.haltAfter` namespaces.
                 items:
                   properties:
                     lastTransitionTime:
@@ -338,9 +359,22 @@ spec:
               configMap:
                 description: The name of the ConfigMap that holds the bundle in each namespace.
                 type: string
+              currentPods:
+                description: How many pods have the current bundle and settings, for all of their clients.
+                format: int64
+                type: integer
               earliestExpiry:
                 description: When the first of them expires.
                 type: string
+              leftoverPodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              leftoverPods:
+                description: How many pods still carry the bundle, though the policy no longer covers them.
+                format: int64
+                type: integer
               missedPodNames:
                 description: The first ten of them.
                 items:
@@ -355,12 +389,27 @@ spec:
                 format: int64
                 type: integer
               notRestarted:
-                description: "The first ten workloads that `onChange: Rollout` leaves alone, and why."
+                description: The first hundred of them, and why.
                 items:
                   type: string
                 type: array
+              notRestartedWorkloads:
+                description: "How many workloads `onChange: Rollout` cannot bring up to date."
+                format: int64
+                type: integer
               observedGeneration:
                 description: The generation that this status describes.
+                format: int64
+                type: integer
+              partialPodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              partialPods:
+                description: >-
+                  How many have them too, but keep some clients from them with a mount or
+                  variable of their own.
                 format: int64
                 type: integer
               refreshedPodNames:
@@ -375,15 +424,41 @@ spec:
                 format: int64
                 type: integer
               restarts:
-                description: >-
-                  Workloads that were restarted and still have outdated pods. None is restarted
-                  twice for one revision.
+                description: Restarts that are under way, have failed, or have left outdated pods.
                 items:
                   properties:
+                    annotation:
+                      description: >-
+                        The value of `rootgraft.dev/revision` on its template, unless that is
+                        `revision`.
+                      type: string
+                    available:
+                      description: How many of its pods were available before.
+                      format: int64
+                      type: integer
+                    failed:
+                      description: It missed the deadline, and the workload has not recovered since.
+                      type: boolean
+                    injected:
+                      description: Whether its pods had been injected before.
+                      type: boolean
+                    repeats:
+                      description: How often it was restarted for this revision before.
+                      format: int64
+                      type: integer
                     revision:
                       description: A digest of the bundles and settings that its pods should have.
                       type: string
+                    state:
+                      description: "`Starting` and `UnderWay` hold a place. `Refused`: the API server did not take the change to the workload."
+                      enum:
+                      - Starting
+                      - Refused
+                      - UnderWay
+                      - Ended
+                      type: string
                     time:
+                      description: When it began.
                       type: string
                     workload:
                       description: "`namespace/Kind/name`."
@@ -418,6 +493,15 @@ spec:
                 type: array
               stalePods:
                 description: How many pods have an outdated bundle or outdated settings.
+                format: int64
+                type: integer
+              waiting:
+                description: What they wait for, in the first ten namespaces.
+                items:
+                  type: string
+                type: array
+              waitingWorkloads:
+                description: How many workloads wait for a restart.
                 format: int64
                 type: integer
               warnings:
@@ -462,6 +546,12 @@ spec:
     - name: Refreshed
       type: integer
       jsonPath: .status.refreshedPods
+    - name: Current
+      type: integer
+      jsonPath: .status.currentPods
+    - name: Halted
+      type: string
+      jsonPath: .status.conditions[?(@.type=="RolloutHalted")].status
   - name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -615,6 +705,7 @@ spec:
                 description: |-
                   `Ready` is true when every required source is usable and the bundle is in every namespace in scope.
                   `PodsCounted` is present, and false, while the counts of pods are those of an earlier bundle or spec.
+                  `RolloutHalted` is true while restarts have failed in `rollout.haltAfter` namespaces.
                 items:
                   properties:
                     lastTransitionTime:
@@ -641,9 +732,22 @@ spec:
               configMap:
                 description: The name of the ConfigMap that holds the bundle in each namespace.
                 type: string
+              currentPods:
+                description: How many pods have the current bundle and settings, for all of their clients.
+                format: int64
+                type: integer
               earliestExpiry:
                 description: When the first of them expires.
                 type: string
+              leftoverPodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              leftoverPods:
+                description: How many pods still carry the bundle, though the policy no longer covers them.
+                format: int64
+                type: integer
               missedPodNames:
                 description: The first ten of them.
                 items:
@@ -658,12 +762,27 @@ spec:
                 format: int64
                 type: integer
               notRestarted:
-                description: "The first ten workloads that `onChange: Rollout` leaves alone, and why."
+                description: The first hundred of them, and why.
                 items:
                   type: string
                 type: array
+              notRestartedWorkloads:
+                description: "How many workloads `onChange: Rollout` cannot bring up to date."
+                format: int64
+                type: integer
               observedGeneration:
                 description: The generation that this status describes.
+                format: int64
+                type: integer
+              partialPodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              partialPods:
+                description: >-
+                  How many have them too, but keep some clients from them with a mount or
+                  variable of their own.
                 format: int64
                 type: integer
               refreshedPodNames:
@@ -678,15 +797,41 @@ spec:
                 format: int64
                 type: integer
               restarts:
-                description: >-
-                  Workloads that were restarted and still have outdated pods. None is restarted
-                  twice for one revision.
+                description: Restarts that are under way, have failed, or have left outdated pods.
                 items:
                   properties:
+                    annotation:
+                      description: >-
+                        The value of `rootgraft.dev/revision` on its template, unless that is
+                        `revision`.
+                      type: string
+                    available:
+                      description: How many of its pods were available before.
+                      format: int64
+                      type: integer
+                    failed:
+                      description: It missed the deadline, and the workload has not recovered since.
+                      type: boolean
+                    injected:
+                      description: Whether its pods had been injected before.
+                      type: boolean
+                    repeats:
+                      description: How often it was restarted for this revision before.
+                      format: int64
+                      type: integer
                     revision:
                       description: A digest of the bundles and settings that its pods should have.
                       type: string
+                    state:
+                      description: "`Starting` and `UnderWay` hold a place. `Refused`: the API server did not take the change to the workload."
+                      enum:
+                      - Starting
+                      - Refused
+                      - UnderWay
+                      - Ended
+                      type: string
                     time:
+                      description: When it began.
                       type: string
                     workload:
                       description: "`namespace/Kind/name`."
@@ -721,6 +866,15 @@ spec:
                 type: array
               stalePods:
                 description: How many pods have an outdated bundle or outdated settings.
+                format: int64
+                type: integer
+              waiting:
+                description: What they wait for, in the first ten namespaces.
+                items:
+                  type: string
+                type: array
+              waitingWorkloads:
+                description: How many workloads wait for a restart.
                 format: int64
                 type: integer
               warnings:
@@ -765,6 +919,12 @@ spec:
     - name: Refreshed
       type: integer
       jsonPath: .status.refreshedPods
+    - name: Current
+      type: integer
+      jsonPath: .status.currentPods
+    - name: Halted
+      type: string
+      jsonPath: .status.conditions[?(@.type=="RolloutHalted")].status
   conversion:
     strategy: Webhook
     webhook:
@@ -882,6 +1042,26 @@ spec:
                 - Always
                 - Never
                 type: string
+              rollout:
+                description: "The brake on `onChange: Rollout`."
+                properties:
+                  deadline:
+                    description: "A restart has failed if its workload is not as available as before after this long. Default: `10m`."
+                    type: string
+                  haltAfter:
+                    description: "Failed restarts in this many namespaces halt the policy's rollout. Default: 3."
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  maxConcurrent:
+                    description: "How many restarts may be under way at once, each in another namespace. Default: 3."
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  paused:
+                    description: If true, no restart begins.
+                    type: boolean
+                type: object
               sources:
                 description: Where the certificates come from. Each entry has exactly one of its four fields.
                 items:
@@ -1052,6 +1232,7 @@ spec:
                 description: |-
                   `Ready` is true when every required source is usable and the bundle is in every namespace in scope.
                   `PodsCounted` is present, and false, while the counts of pods are those of an earlier bundle or spec.
+                  `RolloutHalted` is true while restarts have failed in `rollout.haltAfter` namespaces.
                 items:
                   properties:
                     lastTransitionTime:
@@ -1078,9 +1259,22 @@ spec:
               configMap:
                 description: The name of the ConfigMap that holds the bundle in each namespace.
                 type: string
+              currentPods:
+                description: How many pods have the current bundle and settings, for all of their clients.
+                format: int64
+                type: integer
               earliestExpiry:
                 description: When the first of them expires.
                 type: string
+              leftoverPodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              leftoverPods:
+                description: How many pods still carry the bundle, though the policy no longer covers them.
+                format: int64
+                type: integer
               missedPodNames:
                 description: The first ten of them.
                 items:
@@ -1095,12 +1289,27 @@ spec:
                 format: int64
                 type: integer
               notRestarted:
-                description: "The first ten workloads that `onChange: Rollout` leaves alone, and why."
+                description: The first hundred of them, and why.
                 items:
                   type: string
                 type: array
+              notRestartedWorkloads:
+                description: "How many workloads `onChange: Rollout` cannot bring up to date."
+                format: int64
+                type: integer
               observedGeneration:
                 description: The generation that this status describes.
+                format: int64
+                type: integer
+              partialPodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              partialPods:
+                description: >-
+                  How many have them too, but keep some clients from them with a mount or
+                  variable of their own.
                 format: int64
                 type: integer
               refreshedPodNames:
@@ -1115,15 +1324,41 @@ spec:
                 format: int64
                 type: integer
               restarts:
-                description: >-
-                  Workloads that were restarted and still have outdated pods. None is restarted
-                  twice for one revision.
+                description: Restarts that are under way, have failed, or have left outdated pods.
                 items:
                   properties:
+                    annotation:
+                      description: >-
+                        The value of `rootgraft.dev/revision` on its template, unless that is
+                        `revision`.
+                      type: string
+                    available:
+                      description: How many of its pods were available before.
+                      format: int64
+                      type: integer
+                    failed:
+                      description: It missed the deadline, and the workload has not recovered since.
+                      type: boolean
+                    injected:
+                      description: Whether its pods had been injected before.
+                      type: boolean
+                    repeats:
+                      description: How often it was restarted for this revision before.
+                      format: int64
+                      type: integer
                     revision:
                       description: A digest of the bundles and settings that its pods should have.
                       type: string
+                    state:
+                      description: "`Starting` and `UnderWay` hold a place. `Refused`: the API server did not take the change to the workload."
+                      enum:
+                      - Starting
+                      - Refused
+                      - UnderWay
+                      - Ended
+                      type: string
                     time:
+                      description: When it began.
                       type: string
                     workload:
                       description: "`namespace/Kind/name`."
@@ -1158,6 +1393,15 @@ spec:
                 type: array
               stalePods:
                 description: How many pods have an outdated bundle or outdated settings.
+                format: int64
+                type: integer
+              waiting:
+                description: What they wait for, in the first ten namespaces.
+                items:
+                  type: string
+                type: array
+              waitingWorkloads:
+                description: How many workloads wait for a restart.
                 format: int64
                 type: integer
               warnings:
@@ -1202,6 +1446,12 @@ spec:
     - name: Refreshed
       type: integer
       jsonPath: .status.refreshedPods
+    - name: Current
+      type: integer
+      jsonPath: .status.currentPods
+    - name: Halted
+      type: string
+      jsonPath: .status.conditions[?(@.type=="RolloutHalted")].status
   - name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -1347,6 +1597,7 @@ spec:
                 description: |-
                   `Ready` is true when every required source is usable and the bundle is in every namespace in scope.
                   `PodsCounted` is present, and false, while the counts of pods are those of an earlier bundle or spec.
+                  `RolloutHalted` is true while restarts have failed in `rollout.haltAfter` namespaces.
                 items:
                   properties:
                     lastTransitionTime:
@@ -1373,9 +1624,22 @@ spec:
               configMap:
                 description: The name of the ConfigMap that holds the bundle in each namespace.
                 type: string
+              currentPods:
+                description: How many pods have the current bundle and settings, for all of their clients.
+                format: int64
+                type: integer
               earliestExpiry:
                 description: When the first of them expires.
                 type: string
+              leftoverPodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              leftoverPods:
+                description: How many pods still carry the bundle, though the policy no longer covers them.
+                format: int64
+                type: integer
               missedPodNames:
                 description: The first ten of them.
                 items:
@@ -1390,12 +1654,27 @@ spec:
                 format: int64
                 type: integer
               notRestarted:
-                description: "The first ten workloads that `onChange: Rollout` leaves alone, and why."
+                description: The first hundred of them, and why.
                 items:
                   type: string
                 type: array
+              notRestartedWorkloads:
+                description: "How many workloads `onChange: Rollout` cannot bring up to date."
+                format: int64
+                type: integer
               observedGeneration:
                 description: The generation that this status describes.
+                format: int64
+                type: integer
+              partialPodNames:
+                description: The first ten of them.
+                items:
+                  type: string
+                type: array
+              partialPods:
+                description: >-
+                  How many have them too, but keep some clients from them with a mount or
+                  variable of their own.
                 format: int64
                 type: integer
               refreshedPodNames:
@@ -1410,15 +1689,41 @@ spec:
                 format: int64
                 type: integer
               restarts:
-                description: >-
-                  Workloads that were restarted and still have outdated pods. None is restarted
-                  twice for one revision.
+                description: Restarts that are under way, have failed, or have left outdated pods.
                 items:
                   properties:
+                    annotation:
+                      description: >-
+                        The value of `rootgraft.dev/revision` on its template, unless that is
+                        `revision`.
+                      type: string
+                    available:
+                      description: How many of its pods were available before.
+                      format: int64
+                      type: integer
+                    failed:
+                      description: It missed the deadline, and the workload has not recovered since.
+                      type: boolean
+                    injected:
+                      description: Whether its pods had been injected before.
+                      type: boolean
+                    repeats:
+                      description: How often it was restarted for this revision before.
+                      format: int64
+                      type: integer
                     revision:
                       description: A digest of the bundles and settings that its pods should have.
                       type: string
+                    state:
+                      description: "`Starting` and `UnderWay` hold a place. `Refused`: the API server did not take the change to the workload."
+                      enum:
+                      - Starting
+                      - Refused
+                      - UnderWay
+                      - Ended
+                      type: string
                     time:
+                      description: When it began.
                       type: string
                     workload:
                       description: "`namespace/Kind/name`."
@@ -1453,6 +1758,15 @@ spec:
                 type: array
               stalePods:
                 description: How many pods have an outdated bundle or outdated settings.
+                format: int64
+                type: integer
+              waiting:
+                description: What they wait for, in the first ten namespaces.
+                items:
+                  type: string
+                type: array
+              waitingWorkloads:
+                description: How many workloads wait for a restart.
                 format: int64
                 type: integer
               warnings:
@@ -1497,6 +1811,12 @@ spec:
     - name: Refreshed
       type: integer
       jsonPath: .status.refreshedPods
+    - name: Current
+      type: integer
+      jsonPath: .status.currentPods
+    - name: Halted
+      type: string
+      jsonPath: .status.conditions[?(@.type=="RolloutHalted")].status
   conversion:
     strategy: Webhook
     webhook:

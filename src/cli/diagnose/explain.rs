@@ -211,7 +211,7 @@ impl<'a> Case<'a> {
         next.extend(selection.left_out.iter().chain(&selection.warnings).map(|warning| format!("Note: {warning}.")));
         if any(&explanation.policies, &["stale", "refreshed", "missed"]) {
             next.push(match &self.record.owner {
-                Some((kind, name)) if crate::fleet::rollout::RESTARTABLE_KINDS.contains(&kind.as_str()) => {
+                Some((kind, name)) if crate::fleet::rollout::is_restartable(kind, name) => {
                     format!("Restart it: kubectl -n {} rollout restart {}/{name}", self.namespace, kind.to_lowercase())
                 }
                 _ => "Delete the pod and create it again.".into(),
@@ -272,7 +272,7 @@ impl<'a> Case<'a> {
             match (standing.map_or(Standing::Missed, |(_, standing)| standing), current) {
                 (Standing::Missed, _) => ("missed", "its selectors match, but the pod was made before the policy, while the webhook was down, or where a quota blocks its ConfigMap".into()),
                 (_, None) => ("waiting", "its selectors match, and the pod waits for its first bundle".into()),
-                (Standing::Current, Some(digest)) => ("current", format!("its selectors match, and the pod has bundle {digest}")),
+                (Standing::Current | Standing::Partial | Standing::Leftover, Some(digest)) => ("current", format!("its selectors match, and the pod has bundle {digest}")),
                 (Standing::Refreshed, Some(digest)) => {
                     ("refreshed", format!("it started with bundle {}. Its files follow {digest}, but a running program may not", got.join(" and ")))
                 }

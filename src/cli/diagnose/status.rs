@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use super::probes::{self, Outcome};
 use super::{ClusterFlags, Installed, Output, list_policies};
-use crate::api::status::{Condition, PODS_COUNTED, READY, TrustStatus};
+use crate::api::status::{Condition, PODS_COUNTED, READY, ROLLOUT_HALTED, TrustStatus};
 use crate::certs::printable;
 use crate::cli::print;
 use crate::k8s::caches::REQUIRED_LABEL;
@@ -22,6 +22,7 @@ use crate::k8s::request::{Failure, bounded};
 use crate::labels::LabelPolicy;
 use crate::labels::status::CONFLICT;
 use crate::policy::compiled::Policy;
+use crate::policy::id::PolicyId;
 use crate::serving::ca_bundles::TARGETS;
 use crate::serving::keeper::{SECRET, dns_name};
 use crate::serving::trusted_until;
@@ -243,27 +244,38 @@ impl Checks {
             status.earliest_expiry.map(|expiry| format!(", the first expires at {expiry}")).unwrap_or_default();
         let summary = format!("{} certificate(s) in {} namespace(s){expiry}", status.certificates, status.namespaces);
         self.readiness(&id.to_string(), &status.conditions, *generation, summary);
-        for warning in status.warnings.iter().chain(&status.not_restarted) {
+        self.rollout(id, status);
+        let counting = Condition::find(&status.conditions, PODS_COUNTED).map(|counting| &counting.message);
+        for warning in status.warnings.iter().chain(counting) {
             self.add(Level::Warning, id, warning);
         }
-        if let Some(counting) = Condition::find(&status.conditions, PODS_COUNTED) {
-            self.add(Level::Warning, id, &counting.message);
+        let mut pods = |level, count: i64, names: &[String], what: &str| {
+            let more =
+                if count > names.len().try_into().unwrap_or(count) { ", and more: see `rootgraft pods`" } else { "" };
+            if count > 0 {
+                self.add(level, id, format!("{count} {what}: {}{more}", names.join(", ")));
+            }
+        };
+        let what = "stale pod(s) started before the bundle or settings changed, and need a restart";
+        pods(Level::Problem, status.stale_pods, &status.stale_pod_names, what);
+        let what = "missed pod(s) were made before the policy or while the webhook was down, and need a restart";
+        pods(Level::Problem, status.missed_pods, &status.missed_pod_names, what);
+        let what = "refreshed pod(s) get the current files, but a program that read them earlier needs a restart";
+        pods(Level::Warning, status.refreshed_pods, &status.refreshed_pod_names, what);
+        let what = "partial pod(s) keep some clients from its roots with a mount or variable of their own";
+        pods(Level::Warning, status.partial_pods, &status.partial_pod_names, what);
+        let what = "leftover pod(s) still carry its roots, though it no longer covers them";
+        pods(Level::Warning, status.leftover_pods, &status.leftover_pod_names, what);
+    }
+
+    fn rollout(&mut self, id: &PolicyId, status: &TrustStatus) {
+        if let Some(halted) = Condition::find(&status.conditions, ROLLOUT_HALTED).filter(|it| it.reason != "NoFailures")
+        {
+            let has_failure = status.restarts.iter().any(|restart| restart.failed);
+            self.add(if has_failure { Level::Problem } else { Level::Warning }, id, &halted.message);
         }
-        let groups = [
-            (status.stale_pods, &status.stale_pod_names, "stale pod(s) started before the bundle or settings changed"),
-            (
-                status.missed_pods,
-                &status.missed_pod_names,
-                "missed pod(s) were made before the policy or while the webhook was down",
-            ),
-        ];
-        for (count, names, what) in groups.into_iter().filter(|(count, ..)| *count > 0) {
-            self.add(Level::Problem, id, format!("{count} {what}, and need a restart: {}", names.join(", ")));
-        }
-        if status.refreshed_pods > 0 {
-            let (count, names) = (status.refreshed_pods, status.refreshed_pod_names.join(", "));
-            let what = "refreshed pod(s) get the current files, but a program that read them earlier needs a restart";
-            self.add(Level::Warning, id, format!("{count} {what}: {names}"));
+        for line in status.waiting.iter().chain(&status.not_restarted) {
+            self.add(Level::Warning, id, line);
         }
     }
 

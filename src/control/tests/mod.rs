@@ -5,6 +5,7 @@ mod projecting;
 mod publishing;
 mod resolving;
 mod restarting;
+mod simulation;
 
 use std::time::Duration;
 

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use super::{new_ca, numbered, pod_with, reading, wait};
+use crate::control::fake::apps::{App, Strategy};
 use crate::control::fake::{FakeCluster, Leader, Trouble};
 use crate::fleet::census::PodRecord;
 use crate::policy::names;
@@ -48,6 +49,7 @@ async fn a_store_goes_only_where_a_pod_names_it_and_follows_its_policy() {
 #[tokio::test(start_paused = true)]
 async fn while_its_store_cannot_be_written_a_pod_is_stale_and_is_not_restarted() {
     let (cluster, _leader) = running("Rollout").await;
+    cluster.apps.lock().insert("shop/Deployment/app".into(), App::new(Strategy::Surge, 1));
     cluster.troubles.lock().push(("write shop/rootgraft-projected-", Trouble::Refused));
     cluster.set_source("own", "ca", &new_ca());
     wait(30.0).await;

@@ -17,7 +17,7 @@ use crate::labels::conflicts::label_conflicts;
 use crate::policy::compiled::Policy;
 use crate::policy::limits;
 use crate::policy::object::PolicyObject;
-use crate::policy::permissions::{lacks, permissions};
+use crate::policy::permissions::{lacks, permissions, wider};
 use crate::review::admission::{Request, User, Verdict};
 
 const TIME_FOR_PERMISSIONS: Duration = Duration::from_secs(8);
@@ -99,7 +99,13 @@ async fn judge_trust(remote: &Remote, user: &User, policy: Arc<Policy>) -> Verdi
 }
 
 async fn missing_permissions(remote: &Remote, user: &User, policy: &Policy) -> Vec<String> {
-    let reviews = permissions(policy, &remote.installation.namespace).into_iter().map(|(field, permission)| {
+    let mut needed = permissions(policy, &remote.installation.namespace);
+    for wide in wider(&needed) {
+        if remote.permits(user, &wide).await.unwrap_or_default() {
+            needed.retain(|(_, permission)| permission.everywhere() != wide);
+        }
+    }
+    let reviews = needed.into_iter().map(|(field, permission)| {
         async move {
             match remote.permits(user, &permission).await {
                 Ok(true) => None,

@@ -12,6 +12,7 @@ mod balancer;
 mod ca;
 mod control_plane;
 pub mod http;
+pub mod kubelet;
 pub mod later_webhook;
 pub mod load;
 pub mod own_tls;

@@ -1,5 +1,8 @@
 //! A cluster in memory, with the real loops running on it. Time passes only when a test waits, and costs nothing.
 
+pub mod apps;
+pub mod fleet;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,13 +14,14 @@ use tokio::sync::broadcast;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
+use self::apps::App;
 use super::board::Board;
 use crate::api::status::{Condition, READY, TrustStatus};
 use crate::bundle::gather::Fetched;
 use crate::bundle::sources::Sources;
 use crate::fleet::census::PodRecord;
-use crate::fleet::restarter::{Attempt, Workloads};
-use crate::fleet::rollout::Workload;
+use crate::fleet::observed::Observed;
+use crate::fleet::restarter::Workloads;
 use crate::k8s::caches::{Caches, Namespace};
 use crate::k8s::request::{Failure, bounded};
 use crate::metrics::Metrics;
@@ -48,6 +52,12 @@ pub struct FakeCluster {
     calls: Mutex<Vec<String>>,
     /// What becomes of the calls that start with each text.
     pub troubles: Mutex<Vec<(&'static str, Trouble)>>,
+    /// By `namespace/Kind/name`.
+    pub apps: Mutex<BTreeMap<String, App>>,
+    /// The next leader's.
+    pub init_image: Mutex<String>,
+    /// One moment by both clocks, so that every leader has the same time of day.
+    epoch: (Timestamp, Instant),
 }
 
 pub struct Leader {
@@ -57,8 +67,10 @@ pub struct Leader {
 
 impl FakeCluster {
     pub fn with_namespaces(names: impl IntoIterator<Item = impl AsRef<str>>) -> Arc<Self> {
-        let (caches, config_maps, calls, troubles) = Default::default();
-        let cluster = Self { caches, config_maps, changes: broadcast::Sender::new(1024), calls, troubles };
+        let (caches, config_maps, calls, troubles, apps, init_image) = Default::default();
+        let (changes, epoch) =
+            (broadcast::Sender::new(1024), (Timestamp::UNIX_EPOCH + Duration::from_hours(500_000), Instant::now()));
+        let cluster = Self { caches, config_maps, changes, calls, troubles, apps, init_image, epoch };
         for name in names {
             cluster.add_namespace(name.as_ref(), Namespace::default());
         }
@@ -67,8 +79,9 @@ impl FakeCluster {
 
     /// Its list of pods has not come yet.
     pub fn lead_without_pods(self: &Arc<Self>) -> Leader {
-        let installation = Installation { namespace: "own".into(), rollouts: true, ..Installation::default() };
-        let (day, started) = (Timestamp::now(), Instant::now());
+        let ((day, started), init_image) = (self.epoch, self.init_image.lock().clone());
+        let installation =
+            Installation { namespace: "own".into(), rollouts: true, init_image, ..Installation::default() };
         let clock = move || day + started.elapsed();
         let board = Arc::new(Board::new(self.caches.clone(), installation.into(), Arc::new(Metrics::default()), clock));
         Leader { _loops: super::trust_loops(&board, self), board }
@@ -200,8 +213,17 @@ impl ConfigMaps for FakeCluster {
 }
 
 impl Workloads for FakeCluster {
-    async fn restart(&self, name: &str, _: &Workload) -> Result<Attempt, Failure> {
-        self.call(format!("restart {name}")).await.map(|()| Attempt::Restarted { uid: name.into() })
+    async fn look(&self, name: &str) -> Result<Option<Observed>, Failure> {
+        self.call(format!("look {name}")).await?;
+        Ok(self.apps.lock().get(name).map(App::observed))
+    }
+
+    async fn restart(&self, name: &str, stamp: &str) -> Result<(), Failure> {
+        self.call(format!("restart {name}")).await?;
+        self.apps.lock().entry(name.into()).and_modify(|app| {
+            (app.stamp, app.restart) = (Some(stamp.into()), Some((Instant::now(), app.available())));
+        });
+        Ok(())
     }
 }
 
