@@ -259,7 +259,9 @@ impl Restarter<'_> {
             let note = format!("Restarted, because its pods lack the current roots or settings of {policy}");
             self.announce(name, object, "TrustChanged", note);
         }
-        self.record(name, Some((policy, Restart { state, time: whole_seconds(now), ..restart })));
+        // A pod may have become available while the restart was being saved.
+        let available = restart.available.max(object.available);
+        self.record(name, Some((policy, Restart { state, time: whole_seconds(now), available, ..restart })));
         outcome
     }
 
