@@ -25,12 +25,14 @@ pub struct TrustStatus {
     pub observed_generation: i64,
     /// The name of the ConfigMap that holds the bundle in each namespace.
     pub config_map: String,
-    /// Changes exactly when the set of certificates does. Absent until there has been a good bundle.
+    /// Changes exactly when the set of trusted or of distrusted certificates does. Absent until there has been a good bundle.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bundle_digest: Option<String>,
     /// How many certificates the bundle holds.
     pub certificates: i64,
-    /// Their size as PEM.
+    /// How many certificates the policy distrusts.
+    pub distrusted: i64,
+    /// The bundle's size as PEM.
     pub bundle_bytes: i64,
     /// When the first of them expires.
     #[serde(skip_serializing_if = "Option::is_none")]

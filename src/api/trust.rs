@@ -9,6 +9,7 @@ use super::status::TrustStatus;
 use crate::contract::{BUNDLE_VARIABLES, JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, PGSSLROOTCERT};
 
 pub const MAX_SOURCES: usize = 1000;
+pub const MAX_FINGERPRINTS: usize = 1000;
 /// In all of a policy's sources together.
 pub const MAX_KEYS: usize = 2000;
 /// Bounds what no other limit does. It is several times what a policy at all the others holds.
@@ -54,6 +55,9 @@ pub struct TrustPolicySpec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_SOURCES))]
     pub sources: Vec<Source>,
+    /// Roots that leave every store that is written for a pod, whichever policy, image or package they came from.
+    #[serde(skip_serializing_if = "Distrust::is_empty")]
+    pub distrust: Distrust,
     /// If true, a pod's stores hold the sources alone. Node and Deno keep their built-in roots.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drop_image_certificates: Option<bool>,
@@ -101,6 +105,25 @@ pub struct Source {
     /// PEM certificates.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inline: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Distrust {
+    /// The SHA-256 of each certificate, in either case, with or without colons.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_FINGERPRINTS))]
+    pub fingerprints: Vec<String>,
+    /// Where more such certificates come from, in the form of `sources`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_SOURCES))]
+    pub sources: Vec<Source>,
+}
+
+impl Distrust {
+    fn is_empty(&self) -> bool {
+        self.fingerprints.is_empty() && self.sources.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -211,6 +234,30 @@ pub enum Origin<'a> {
     Secret(&'a ObjectSource),
     TrustBundle(&'a TrustBundleSource),
     Inline(&'a str),
+}
+
+/// Where a source stands in a spec. It is shown as its path.
+#[derive(Clone, Copy)]
+pub enum Position {
+    Trusted(usize),
+    Distrusted(usize),
+}
+
+impl std::fmt::Display for Position {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Trusted(index) => write!(f, "spec.sources[{index}]"),
+            Self::Distrusted(index) => write!(f, "spec.distrust.sources[{index}]"),
+        }
+    }
+}
+
+impl TrustPolicySpec {
+    /// Those of `distrust` come first.
+    pub fn all_sources(&self) -> impl Iterator<Item = (Position, &Source)> {
+        let distrusted = (0..).map(Position::Distrusted).zip(&self.distrust.sources);
+        distrusted.chain((0..).map(Position::Trusted).zip(&self.sources))
+    }
 }
 
 impl Source {

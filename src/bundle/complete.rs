@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use parking_lot::Mutex;
 
-use super::resolved::Bundle;
+use super::resolved::{Bundle, trusted_by};
 use crate::certs::{self, CertificateSet, jks};
 use crate::contract::TRUSTSTORE;
 use crate::policy::bundle_list::BundleList;
@@ -35,14 +35,12 @@ impl Recipe {
 
     /// `None` if they do not fit in a ConfigMap.
     pub fn contents(&self) -> Option<Contents> {
-        let mut roots: CertificateSet = certs::public_roots().take_while(|_| self.has_public_roots).collect();
-        let texts: Vec<_> = self.bundles.values().flatten().filter_map(|it| it.contents.get(BUNDLE_KEY)).collect();
-        if texts.iter().map(|pem| pem.len()).sum::<usize>() > MAX_BYTES {
+        let bundles = self.bundles.values().flatten();
+        if bundles.clone().map(|bundle| bundle.bytes()).sum::<usize>() > MAX_BYTES {
             return None;
         }
-        for pem in texts {
-            roots.merge(certs::read_store(pem.as_bytes()).0);
-        }
+        let public = certs::public_roots().take_while(|_| self.has_public_roots).collect();
+        let roots = trusted_by(bundles.map(|bundle| bundle.pem()), public);
 
         // Java refuses a whole truststore for one entry that it cannot parse.
         let for_java = roots.iter().filter(|root| root.java_objection().is_none());
@@ -91,6 +89,7 @@ impl Fingerprints {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::certs::Denylist;
 
     /// Small roots, which make the largest truststore for their size. They all have one subject.
     fn recipe(bytes: usize, has_public_roots: bool) -> Recipe {
@@ -101,7 +100,7 @@ mod tests {
             parameters.serial_number = Some(u64::try_from(pem.len() + 1).unwrap().into());
             pem += &parameters.self_signed(&key).unwrap().pem();
         }
-        let bundle = Bundle::new(&certs::read_store(pem.as_bytes()).0);
+        let bundle = Bundle::read(pem.as_bytes(), Denylist::default());
         Recipe { bundles: [("a".into(), Some(bundle.into())), ("gone".into(), None)].into(), has_public_roots }
     }
 
@@ -118,6 +117,16 @@ mod tests {
         assert_eq!(count(&with_public), [3 + certs::public_roots().count(); 3]);
         assert_eq!(own.keys().filter(|key| key.ends_with(".2")).count(), 1);
         assert!(own[MADE_FROM_KEY].starts_with("a=") && own[MADE_FROM_KEY].ends_with(",gone="));
+    }
+
+    #[test]
+    fn what_one_policy_distrusts_leaves_the_public_roots_and_those_of_another() {
+        let mut recipe = recipe(2000, true);
+        let own = trusted_by(recipe.bundles["a"].as_deref().map(Bundle::pem), CertificateSet::default());
+        let denied = own.iter().cloned().take(1).chain(certs::public_roots().take(1));
+        let denylist = Denylist(denied.map(|root| root.fingerprint()).collect());
+        recipe.bundles.insert("b".into(), Some(Bundle::read(b"", denylist).into()));
+        assert_eq!(count(&recipe.contents().unwrap()), [1 + certs::public_roots().count(); 3]);
     }
 
     #[test]

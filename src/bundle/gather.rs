@@ -6,15 +6,15 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::resolved::{Bundle, Reason, SourceFailure};
-use crate::api::trust::Origin;
-use crate::certs::{self, CertificateSet};
+use crate::api::trust::{Origin, Position};
+use crate::certs::{self, Certificate, CertificateSet, Denylist};
 use crate::policy::compiled::Policy;
 use crate::policy::limits::{MAX_BYTES_READ, MAX_MESSAGES};
 use crate::policy::reference::Reference;
 use crate::text::shortened;
 
 /// Kubernetes' limit on a ConfigMap's data.
-const MAX_BUNDLE: usize = 1 << 20;
+pub const MAX_BUNDLE: usize = 1 << 20;
 /// A certificate's subject is quoted in messages, and can be of any length.
 const MAX_MESSAGE: usize = 2000;
 /// A key with one of these endings is meant to hold certificates, so it may not be passed over when it holds none.
@@ -42,6 +42,8 @@ pub enum Audience {
 pub struct Gathered {
     /// The failures are never empty.
     pub bundle: Result<Bundle, Vec<SourceFailure>>,
+    /// As much of it as could be read.
+    pub denylist: Denylist,
     /// The first of them.
     pub warnings: Vec<String>,
     pub all_warnings: usize,
@@ -57,7 +59,10 @@ pub struct Gathering {
     bytes_read: usize,
     /// Whether messages about the current source leave out its keys' names and its certificates' subjects.
     discreet: bool,
+    /// Whether the current source is one of `distrust`.
+    denies: bool,
     certificates: CertificateSet,
+    denylist: Denylist,
     warnings: Vec<String>,
     all_warnings: usize,
     failures: Vec<SourceFailure>,
@@ -68,6 +73,7 @@ type Fault = (Reason, String);
 impl Gathering {
     pub fn new(policy: Arc<Policy>, own_namespace: &str, audience: Audience, now: Timestamp) -> Self {
         Self {
+            denylist: policy.denylist(),
             policy,
             own_namespace: own_namespace.into(),
             audience,
@@ -75,6 +81,7 @@ impl Gathering {
             next_source: 0,
             bytes_read: 0,
             discreet: false,
+            denies: false,
             certificates: CertificateSet::default(),
             warnings: Vec::new(),
             all_warnings: 0,
@@ -94,14 +101,15 @@ impl Gathering {
     /// Takes in the source that the last call asked for, and returns the next one to fetch.
     pub fn advance(&mut self, mut fetched: Option<Fetched>) -> Option<Reference> {
         let policy = self.policy.clone();
-        while let Some(source) = policy.spec.trust.sources.get(self.next_source).filter(|_| !self.is_past_limit()) {
-            let origin = source.origin()?;
+        for (position, source) in policy.spec.trust.all_sources().skip(self.next_source) {
+            let origin = source.origin().filter(|_| !self.is_past_limit())?;
+            self.denies = matches!(position, Position::Distrusted(_));
             self.discreet = self.audience == Audience::Caller && matches!(origin, Origin::Secret(_));
             if let Some(reference) = policy.reference(origin, &self.own_namespace) {
                 let Some(fetched) = fetched.take() else { return Some(reference) };
                 self.add_fetched(&reference.to_string(), origin, fetched);
             } else if let Origin::Inline(text) = origin
-                && let Err(message) = self.read(&format!("spec.sources[{}].inline", self.next_source), text.as_bytes())
+                && let Err(message) = self.read(&format!("{position}.inline"), text.as_bytes())
             {
                 self.fail(Reason::SourceInvalid, message, true);
             }
@@ -166,12 +174,35 @@ impl Gathering {
     }
 
     fn read(&mut self, name: &str, content: &[u8]) -> Result<(), String> {
-        let reading = certs::read(content).map_err(|error| format!("{name} {error}"))?;
+        let reading = certs::read(content).or_else(|error| match certs::read_store(content) {
+            (bundle, None) if bundle.distrusted().next().is_some() => {
+                Ok(certs::Reading { bundle, warnings: Vec::new() })
+            }
+            _ => Err(format!("{name} {error}")),
+        })?;
+        if self.denies {
+            return self.deny(name, content, &reading.bundle);
+        }
         for warning in warnings_about(name, &reading, self.now, self.discreet) {
             self.warn(warning);
         }
+        for marked in reading.bundle.distrusted() {
+            if !self.denylist.names(marked) {
+                let subject = subject_of(marked, self.discreet);
+                self.warn(format!(
+                    "{name} marks {subject} as distrusted, so no source of this policy adds it; \
+                     an image's own copy stays unless spec.distrust names it"
+                ));
+            }
+        }
         self.certificates.merge(reading.bundle);
         Ok(())
+    }
+
+    /// What is damaged might be the one root that has to go, so it is a fault even beside good certificates.
+    fn deny(&mut self, name: &str, content: &[u8], found: &CertificateSet) -> Result<(), String> {
+        self.denylist.0.extend(found.iter().chain(found.distrusted()).map(Certificate::fingerprint));
+        certs::read_store(content).1.map_or(Ok(()), |damage| Err(format!("{name} {damage}")))
     }
 
     fn warn(&mut self, message: String) {
@@ -193,7 +224,7 @@ impl Gathering {
             let message = format!("spec.sources: together they hold more than the limit of {limit} MiB");
             Err(vec![SourceFailure::past_limit(message)])
         } else {
-            let bundle = Bundle::new(&self.certificates);
+            let bundle = Bundle::new(std::mem::take(&mut self.certificates), &self.denylist);
             if bundle.bytes() > MAX_BUNDLE {
                 let (count, size) = (bundle.certificates, bundle.bytes());
                 let message = format!(
@@ -203,7 +234,7 @@ impl Gathering {
             }
             if self.failures.is_empty() { Ok(bundle) } else { Err(self.failures) }
         };
-        Gathered { bundle, warnings: self.warnings, all_warnings: self.all_warnings }
+        Gathered { bundle, denylist: self.denylist, warnings: self.warnings, all_warnings: self.all_warnings }
     }
 }
 
@@ -212,11 +243,14 @@ pub fn warnings_about(name: &str, reading: &certs::Reading, now: Timestamp, disc
     let mut warnings: Vec<_> = reading.warnings.iter().map(|warning| format!("{name} {warning}")).collect();
     for certificate in reading.bundle.iter() {
         for warning in certificate.warnings(now.as_second()) {
-            let subject = if discreet { "(not shown)".into() } else { certificate.subject() };
-            warnings.push(format!("{name} has certificate {subject}: {warning}"));
+            warnings.push(format!("{name} has {}: {warning}", subject_of(certificate, discreet)));
         }
     }
     warnings
+}
+
+fn subject_of(certificate: &Certificate, discreet: bool) -> String {
+    format!("certificate {}", if discreet { "(not shown)".into() } else { certificate.subject() })
 }
 
 #[cfg(test)]
@@ -268,6 +302,38 @@ mod tests {
             gather(&sources, || Fetched::Unknown("timeout".into())).bundle.unwrap_err()[0].reason,
             Reason::SourceUnreadable
         );
+    }
+
+    #[test]
+    fn a_distrust_mark_in_one_key_holds_for_the_others() {
+        let (kept, marked) = (new_ca().0, new_ca().0);
+        let mark = format!("[p11-kit-object-v1]\nx-distrusted: true\n{marked}");
+        for key in ["marks", "marks.pem"] {
+            let source = || files(&[("ca.pem", &format!("{kept}{marked}")), (key, &mark)]);
+            let gathered = gather(&json!([{"configMap": {"name": "c"}}]), source);
+            assert_eq!(gathered.bundle.unwrap().pem(), kept);
+            assert!(gathered.warnings.concat().contains("copy stays unless spec.distrust names it"));
+        }
+    }
+
+    #[test]
+    fn distrust_takes_a_root_out_and_heads_the_bundle() {
+        let (kept, denied) = (new_ca().0, new_ca().0);
+        let fingerprint = certs::read_store(denied.as_bytes()).0.iter().next().unwrap().fingerprint().to_string();
+        let gather = |distrust: Value, text: &str| {
+            let policy = policy("p", json!({"sources": [{"inline": format!("{kept}{denied}")}], "distrust": distrust}));
+            Gathering::new(policy.into(), "own", Audience::Status, Timestamp::now())
+                .complete(|_| files(&[("a.pem", text)]))
+        };
+        let from_source = json!({"sources": [{"configMap": {"name": "c"}}]});
+        for distrust in [json!({"fingerprints": [fingerprint.to_lowercase()]}), from_source.clone()] {
+            assert_eq!(
+                gather(distrust, &denied).bundle.unwrap().pem(),
+                format!("# distrust sha256 {fingerprint}\n{kept}")
+            );
+        }
+        let cut_short = gather(from_source, &format!("{denied}{}", &kept[..200]));
+        assert_eq!((cut_short.bundle.unwrap_err()[0].reason, cut_short.denylist.0.len()), (Reason::SourceInvalid, 1));
     }
 
     #[test]

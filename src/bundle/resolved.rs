@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::api::status::{Root, whole_seconds};
-use crate::certs::{self, Certificate, CertificateSet};
+use crate::certs::{self, Certificate, CertificateSet, Denylist};
 use crate::contract::digest;
 use crate::policy::compiled::Policy;
 use crate::policy::names::Contents;
@@ -18,13 +18,15 @@ pub struct Bundle {
     pub contents: Contents,
     pub digest: String,
     pub certificates: usize,
+    pub distrusted: usize,
     /// Those that expire first.
     pub roots: Vec<Root>,
 }
 
 impl Bundle {
-    pub fn new(bundle: &CertificateSet) -> Self {
-        let pem = bundle.to_pem();
+    pub fn new(mut bundle: CertificateSet, denylist: &Denylist) -> Self {
+        bundle.remove(denylist);
+        let pem = denylist.to_lines() + &bundle.to_pem();
         let mut by_expiry: Vec<_> = bundle.iter().collect();
         by_expiry.sort_by_cached_key(|certificate| certificate.not_after());
         let roots = by_expiry.into_iter().take(NAMES_IN_STATUS).map(root);
@@ -32,8 +34,14 @@ impl Bundle {
             digest: digest(pem.as_bytes()),
             contents: Arc::new([(names::BUNDLE_KEY.into(), pem)].into()),
             certificates: bundle.len(),
+            distrusted: denylist.0.len(),
             roots: roots.collect(),
         }
+    }
+
+    /// From the text that was published, with more roots distrusted.
+    pub fn read(pem: &[u8], mut denylist: Denylist) -> Self {
+        Self::new(certs::read_store(denylist.take_from(pem)).0, &denylist)
     }
 
     pub fn bytes(&self) -> usize {
@@ -45,8 +53,18 @@ impl Bundle {
     }
 
     pub fn all_roots(&self) -> Vec<Root> {
-        certs::read_store(self.pem().as_bytes()).0.iter().map(root).collect()
+        trusted_by([self.pem()], CertificateSet::default()).iter().map(root).collect()
     }
+}
+
+/// `roots` and those of these published bundles, without any that one of the bundles distrusts.
+pub fn trusted_by<'a>(bundles: impl IntoIterator<Item = &'a str>, mut roots: CertificateSet) -> CertificateSet {
+    let mut denylist = Denylist::default();
+    for pem in bundles {
+        roots.merge(certs::read_store(denylist.take_from(pem.as_bytes())).0);
+    }
+    roots.remove(&denylist);
+    roots
 }
 
 pub fn root(certificate: &Certificate) -> Root {
@@ -54,7 +72,7 @@ pub fn root(certificate: &Certificate) -> Root {
         subject: crate::text::shortened(certificate.subject(), 256),
         // 9999-12-31, which means "never", is a day past what a Timestamp holds.
         not_after: whole_seconds(Timestamp::from_second(certificate.not_after()).unwrap_or(Timestamp::MAX)),
-        fingerprint: certificate.fingerprint(),
+        fingerprint: certificate.fingerprint().to_string(),
     }
 }
 

@@ -10,11 +10,11 @@ use tokio::time::Instant;
 use tracing::warn;
 
 use super::damper::{Damper, PACE};
-use super::gather::{Audience, Fetched, Gathered, Gathering};
+use super::gather::{Audience, Fetched, Gathered, Gathering, MAX_BUNDLE};
 use super::readers::Readers;
 use super::resolved::{Bundle, Reason, Resolution, SourceFailure};
 use super::sources::{Sources, gather};
-use crate::certs::{self, CertificateSet};
+use crate::certs::Denylist;
 use crate::control::board::{Board, lane_of};
 use crate::k8s::queue::{Queue, Width};
 use crate::k8s::schedule::{Ending, When};
@@ -97,14 +97,16 @@ impl<S: Sources> Resolver<'_, S> {
         if is_flapping && !previous.as_ref().is_some_and(|previous| previous.is_flapping) {
             warn!(policy = %id, "its sources keep changing, so they are read only every {PACE:?}");
         }
-        let Some(Gathered { bundle, warnings, all_warnings }) = self.read(&policy).await else { return Ending::Done };
+        let Some(Gathered { bundle, denylist, warnings, all_warnings }) = self.read(&policy).await else {
+            return Ending::Done;
+        };
 
         let (bundle, failures) = match (bundle.and_then(|bundle| self.within_budget(&policy, bundle)), &previous) {
             _ if !policy.problems.is_empty() => (None, Vec::new()),
             (Ok(bundle), _) => (Some(self.shared(bundle)), Vec::new()),
-            (Err(failures), Some(previous)) => (previous.bundle.clone(), failures),
+            (Err(failures), Some(previous)) => (self.with_more_denied(previous.bundle.clone(), denylist), failures),
             (Err(failures), None) => match self.last_published(&policy).await {
-                Ok(bundle) => (bundle, failures),
+                Ok(bundle) => (self.with_more_denied(bundle, denylist), failures),
                 // With no resolution, the other loops leave the policy's ConfigMaps and status as they are.
                 Err(ending) => return ending,
             },
@@ -140,7 +142,12 @@ impl<S: Sources> Resolver<'_, S> {
         if excess.is_some() || !policy.problems.is_empty() {
             self.readers.lock().remove(&policy.id);
             let failures = excess.into_iter().map(SourceFailure::past_limit).collect();
-            return Some(Gathered { bundle: Err(failures), warnings: Vec::new(), all_warnings: 0 });
+            return Some(Gathered {
+                bundle: Err(failures),
+                denylist: policy.denylist(),
+                warnings: Vec::new(),
+                all_warnings: 0,
+            });
         }
         let own_namespace = &self.board.installation.namespace;
         // Before reading, so that no change falls between the two.
@@ -189,6 +196,13 @@ impl<S: Sources> Resolver<'_, S> {
         bundle
     }
 
+    /// A source that fails must not delay the withdrawal of a root.
+    fn with_more_denied(&self, last_good: Option<Arc<Bundle>>, denylist: Denylist) -> Option<Arc<Bundle>> {
+        let bundle = last_good.as_ref().filter(|_| !denylist.0.is_empty());
+        let bundle = bundle.map(|bundle| Bundle::read(bundle.pem().as_bytes(), denylist));
+        bundle.filter(|bundle| bundle.bytes() <= MAX_BUNDLE).map(|bundle| self.shared(bundle)).or(last_good)
+    }
+
     /// The last good bundle after a change of leader, read back from a published ConfigMap.
     async fn last_published(&self, policy: &Policy) -> Result<Option<Arc<Bundle>>, Ending> {
         let Some((namespace, fingerprint)) = self.best_copy(policy) else { return Ok(None) };
@@ -197,8 +211,7 @@ impl<S: Sources> Resolver<'_, S> {
             Fetched::Missing(_) => return Err(Ending::Refused),
             Fetched::Unknown(_) => return Err(Ending::Unanswered),
         };
-        let read = if pem.is_empty() { Ok(CertificateSet::default()) } else { certs::read(&pem).map(|it| it.bundle) };
-        let bundle = read.ok().map(|certificates| Bundle::new(&certificates));
+        let bundle = Some(Bundle::read(&pem, Denylist::default()));
         Ok(bundle.filter(|bundle| bundle.digest == fingerprint).map(|bundle| self.shared(bundle)))
     }
 

@@ -6,7 +6,6 @@
 
 use std::sync::Arc;
 
-use sha2::{Digest, Sha256};
 use x509_parser::asn1_rs::{ASN1TimeZone, FromDer, GeneralizedTime, UtcTime};
 use x509_parser::extensions::{ParsedExtension, X509Extension};
 use x509_parser::time::ASN1Time;
@@ -14,6 +13,7 @@ use x509_parser::time::ASN1Time;
 use super::asn1::{
     BIT_STRING, BOOLEAN, Element, GENERALIZED_TIME, INTEGER, OCTET_STRING, OID, Reader, SEQUENCE, UTC_TIME, context,
 };
+use super::denylist::Fingerprint;
 use super::name::Name;
 
 const EC_PUBLIC_KEY: &[u8] = b"\x2a\x86\x48\xce\x3d\x02\x01";
@@ -48,9 +48,8 @@ impl Certificate {
         self.fact(|outline| Name::parse(outline.subject).map(|name| name.openssl_hash()).unwrap_or_default())
     }
 
-    /// The SHA-256, as `openssl x509 -fingerprint` and `keytool -list` print it.
-    pub fn fingerprint(&self) -> String {
-        Sha256::digest(self.der()).iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":")
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(self.der())
     }
 
     /// In Unix seconds.

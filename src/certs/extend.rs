@@ -1,6 +1,6 @@
-//! Adds roots to a store in the format that it has, and leaves all that it held as it was.
+//! Adds roots to a store or takes some out, in the format that it has, and leaves all else in it as it was.
 
-use super::{Certificate, jks, pkcs};
+use super::{Certificate, Denylist, jks, pem, pkcs, read_store};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum StoreFormat {
@@ -35,6 +35,15 @@ impl StoreFormat {
                 content.extend(added.as_bytes());
                 Some(content)
             }
+        }
+    }
+
+    pub fn without(self, content: Vec<u8>, denylist: &Denylist, passwords: &[&str]) -> Option<Vec<u8>> {
+        match self {
+            _ if denylist.0.is_empty() => Some(content),
+            Self::Jks => jks::without(&content, denylist, passwords),
+            Self::Pkcs12 => pkcs::without(&content, denylist),
+            Self::Pem => Some(pem::without(&content, |block| read_store(block).0.iter().any(|it| denylist.names(it)))),
         }
     }
 }

@@ -1,11 +1,12 @@
 //! Java's own keystore format. It is the one truststore that every Java from 8 on loads without a password.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use sha1::{Digest, Sha1};
 
 use super::harvest::Harvest;
-use super::{Certificate, ReadError};
+use super::{Certificate, Denylist, ReadError};
 use crate::contract::digest;
 
 pub const DEFAULT_PASSWORD: &str = "changeit";
@@ -27,7 +28,7 @@ pub(super) fn is_keystore(bytes: &[u8]) -> bool {
 
 pub(super) fn read(bytes: &[u8], harvest: &mut Harvest) {
     let mut keys = 0;
-    let whole = walk(bytes, |kind, _, der| {
+    let whole = walk(bytes, |Entry { kind, der, .. }| {
         keys += usize::from(kind == PRIVATE_KEY);
         harvest.certificate(der);
     });
@@ -40,17 +41,28 @@ pub(super) fn read(bytes: &[u8], harvest: &mut Harvest) {
 /// The certificates in a keystore with their aliases, up to any damage.
 pub fn entries(bytes: &[u8]) -> Vec<AliasedCertificate> {
     let mut entries = Vec::new();
-    walk(bytes, |_, alias, der| entries.extend(Certificate::parse(der).map(|found| (alias.to_vec(), found))));
+    walk(bytes, |Entry { alias, der, .. }| {
+        entries.extend(Certificate::parse(der).map(|found| (alias.to_vec(), found)))
+    });
     entries
 }
 
-/// Visits the kind, alias and certificate of each entry. For a private key, that is the first certificate of its
-/// chain, because Java trusts that one too. Returns `None` if the keystore cannot be read to its end.
-fn walk(bytes: &[u8], mut visit: impl FnMut(u32, &[u8], &[u8])) -> Option<()> {
+struct Entry<'a> {
+    kind: u32,
+    alias: &'a [u8],
+    /// For a private key, the first certificate of its chain, because Java trusts that one too.
+    der: &'a [u8],
+    /// Where it is in the keystore, up to the end of `der`.
+    place: Range<usize>,
+}
+
+/// Returns `None` if the keystore cannot be read to its end.
+fn walk(bytes: &[u8], mut visit: impl FnMut(Entry)) -> Option<()> {
     let mut cursor = Cursor(bytes);
     cursor.number().filter(|magic| matches!(*magic, JKS | JCEKS))?;
     let version = cursor.number().filter(|version| (1..=VERSION).contains(version))?;
     for _ in 0..cursor.number()? {
+        let start = bytes.len() - cursor.0.len();
         let (kind, alias) = (cursor.number()?, cursor.text()?);
         cursor.take(size_of::<u64>())?;
         let chain_length = match kind {
@@ -64,7 +76,7 @@ fn walk(bytes: &[u8], mut visit: impl FnMut(u32, &[u8], &[u8])) -> Option<()> {
             }
             let der = cursor.blob()?;
             if position == 0 {
-                visit(kind, alias, der);
+                visit(Entry { kind, alias, der, place: start..bytes.len() - cursor.0.len() });
             }
         }
     }
@@ -110,6 +122,23 @@ pub(super) fn append(mut store: Vec<u8>, roots: &[&Certificate], passwords: &[&s
     }
     store.extend(checksum(&store, password));
     Some(store)
+}
+
+/// `None` in the same cases. Private keys stay.
+pub(super) fn without(store: &[u8], denylist: &Denylist, passwords: &[&str]) -> Option<Vec<u8>> {
+    let (store, sum) = store.split_at(store.len().checked_sub(Sha1::output_size())?);
+    let password = passwords.iter().find(|password| checksum(store, password) == sum)?;
+    let (mut kept, mut copied, mut count) = (Vec::new(), 0, Cursor(store.get(8..)?).number()?);
+    walk(store, |Entry { kind, der, place, .. }| {
+        if kind == TRUSTED_CERTIFICATE && denylist.names_der(der) {
+            kept.extend(&store[copied..place.start]);
+            (copied, count) = (place.end, count - 1);
+        }
+    })?;
+    kept.extend(&store[copied..]);
+    kept[8..12].copy_from_slice(&count.to_be_bytes());
+    kept.extend(checksum(&kept, password));
+    Some(kept)
 }
 
 pub(super) fn alias_of(root: &Certificate) -> String {

@@ -5,6 +5,7 @@
 
 mod asn1;
 mod certificate;
+mod denylist;
 mod error;
 pub mod extend;
 mod harvest;
@@ -20,6 +21,9 @@ mod text;
 pub use certificate::Certificate;
 #[cfg(feature = "server")]
 pub use certificate::date;
+pub use denylist::Denylist;
+#[cfg(feature = "server")]
+pub use denylist::Fingerprint;
 pub use error::ReadError;
 #[cfg(feature = "server")]
 pub use pem::to_pem;

@@ -16,6 +16,8 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 );
 const LINE_LENGTH: usize = 64;
 const MAX_LABEL: usize = 64;
+const BEGIN: &[u8] = b"-----BEGIN ";
+pub const P11_KIT_OBJECT: &[u8] = b"[p11-kit-object-v1]";
 
 pub struct Block<'a> {
     /// The text between the block before and this one.
@@ -112,6 +114,30 @@ pub fn decode(body: &[u8]) -> Option<Vec<u8>> {
         }
     }
     BASE64.decode::<Vec<u8>>(digits).ok()
+}
+
+/// The text without some of its blocks. It sees only well-formed markers, like the programs that read stores.
+pub fn without(mut text: &[u8], is_unwanted: impl Fn(&[u8]) -> bool) -> Vec<u8> {
+    let after = |text: &[u8], start: usize, part: &[u8]| {
+        Some(start + text[start..].windows(part.len()).position(|found| found == part)? + part.len())
+    };
+    let mut kept = Vec::with_capacity(text.len());
+    while let Some(label) = after(text, 0, BEGIN)
+        && let Some(end) = after(text, label, b"-----END ").and_then(|label| after(text, label, b"-----"))
+    {
+        let (before, block) = text[..end].split_at(label - BEGIN.len());
+        if is_unwanted(block) {
+            // In p11-kit's format, the lines above a block are part of the same object.
+            let object = before.windows(P11_KIT_OBJECT.len()).rposition(|found| found == P11_KIT_OBJECT);
+            kept.extend(&before[..object.unwrap_or(before.len())]);
+            text = text[end..].trim_ascii_start();
+        } else {
+            kept.extend(&text[..end]);
+            text = &text[end..];
+        }
+    }
+    kept.extend(text);
+    kept
 }
 
 /// Writes one certificate. Bundle digests are taken over this text, so not a byte of it may change between releases.

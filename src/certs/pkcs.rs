@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::asn1::{CONSTRUCTED, INTEGER, OCTET_STRING, OID, Reader, SEQUENCE, SET, context, encode};
 use super::harvest::{ANY_PURPOSE, Harvest};
-use super::{Certificate, ReadError, jks};
+use super::{Certificate, Denylist, ReadError, jks};
 
 const DATA: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x07\x01";
 const SIGNED_DATA: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x07\x02";
@@ -58,14 +58,45 @@ pub fn read_pkcs12(mut fields: Reader, harvest: &mut Harvest) -> Option<()> {
 
 /// Adds one more safe to a PFX. `None` if it is anything else, or has a MAC, which would take its password to renew.
 pub fn append(store: &[u8], roots: &[&Certificate]) -> Option<Vec<u8>> {
+    let bags: Vec<u8> = roots.iter().flat_map(|root| trusted_bag(root)).collect();
+    with_safes(store, |safes| Some([safes, &data_of(&bags)].concat()))
+}
+
+/// `None` in the same cases. Encrypted safes stay as they are.
+pub fn without(store: &[u8], denylist: &Denylist) -> Option<Vec<u8>> {
+    let filtered = |bags: &[u8]| {
+        let (mut bags, mut kept) = (Reader(bags).enter(SEQUENCE)?, Vec::new());
+        while !bags.is_empty() {
+            let (bag, mut harvest) = (bags.expect(SEQUENCE)?, Harvest::default());
+            read_bag(bag.children(), &mut harvest)?;
+            if !harvest.bundle.iter().any(|root| denylist.names(root)) {
+                kept.extend(bag.raw);
+            }
+        }
+        Some(data_of(&kept))
+    };
+    with_safes(store, |safes| {
+        let (mut safes, mut kept) = (Reader(safes), Vec::new());
+        while !safes.is_empty() {
+            let safe = safes.expect(SEQUENCE)?;
+            kept.extend(plain_data(safe.children()).map_or_else(|| Some(safe.raw.into()), |bags| filtered(&bags))?);
+        }
+        Some(kept)
+    })
+}
+
+fn with_safes(store: &[u8], change: impl FnOnce(&[u8]) -> Option<Vec<u8>>) -> Option<Vec<u8>> {
     let mut fields = Reader(store).enter(SEQUENCE).filter(|_| store.len() <= MAX_APPENDED_TO)?;
     let version = fields.expect(INTEGER)?.raw;
     let safes = plain_data(fields.enter(SEQUENCE)?)?;
     fields.end()?;
-    let safes = Reader(&safes).expect(SEQUENCE)?.content;
-    let data = |content: &[u8]| tagged(DATA, context(0), &encode(OCTET_STRING, &encode(SEQUENCE, content)));
-    let bags: Vec<u8> = roots.iter().flat_map(|root| trusted_bag(root)).collect();
-    Some(encode(SEQUENCE, &[version, &data(&[safes, &data(&bags)].concat())].concat()))
+    let safes = change(Reader(&safes).expect(SEQUENCE)?.content)?;
+    Some(encode(SEQUENCE, &[version, &data_of(&safes)].concat()))
+}
+
+/// A ContentInfo that holds these elements, not encrypted.
+fn data_of(elements: &[u8]) -> Vec<u8> {
+    tagged(DATA, context(0), &encode(OCTET_STRING, &encode(SEQUENCE, elements)))
 }
 
 fn trusted_bag(root: &Certificate) -> Vec<u8> {

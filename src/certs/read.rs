@@ -182,7 +182,7 @@ fn scan_block(block: &pem::Block, depth: usize, harvest: &mut Harvest) {
 
 /// p11-kit, which Red Hat and SUSE keep their stores in, marks distrust in the lines above a block.
 fn scan_marked_der(preamble: &[u8], der: &[u8], depth: usize, harvest: &mut Harvest) {
-    let attributes = text::after_last(preamble, b"[p11-kit-object-v1]").unwrap_or_default();
+    let attributes = text::after_last(preamble, pem::P11_KIT_OBJECT).unwrap_or_default();
     let says = |line: &str| {
         attributes.split(|byte| *byte == b'\n').any(|found| text::trim(found, text::is_space) == line.as_bytes())
     };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Certificate, pem};
+use super::{Certificate, Denylist, pem};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CertificateSet {
@@ -28,6 +28,10 @@ impl CertificateSet {
     pub fn merge(&mut self, other: Self) {
         other.distrusted.into_iter().for_each(|certificate| self.distrust(certificate));
         other.trusted.into_iter().for_each(|certificate| self.trust(certificate));
+    }
+
+    pub fn remove(&mut self, denylist: &Denylist) {
+        self.trusted.retain(|root| !denylist.names(root));
     }
 
     pub fn contains(&self, certificate: &Certificate) -> bool {

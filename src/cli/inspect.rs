@@ -114,7 +114,7 @@ fn describe(certificate: &Certificate, all: &CertificateSet, now: i64) -> Certif
         subject: certificate.subject(),
         // The customary "never", the last second of 9999, is a day past what a Timestamp holds.
         not_after: Timestamp::from_second(certificate.not_after()).unwrap_or(Timestamp::MAX),
-        fingerprint: certificate.fingerprint(),
+        fingerprint: certificate.fingerprint().to_string(),
         warnings,
     }
 }

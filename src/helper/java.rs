@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::arguments::Merge;
 use super::image::Image;
-use crate::certs::{Certificate, CertificateSet, jks};
+use super::roots::Roots;
+use crate::certs::{Certificate, jks};
 
 pub const SUSE_TRUSTSTORE: &str = "/var/lib/ca-certificates/java-cacerts";
 const SYSTEM_TRUSTSTORES: [&str; 4] = [
@@ -41,9 +42,9 @@ pub struct Truststore {
     pub of_jdks: Vec<PathBuf>,
 }
 
-pub fn truststore(image: &Image, options: &Merge, roots: &CertificateSet, password: &str) -> Truststore {
+pub fn truststore(image: &Image, options: &Merge, roots: &Roots, password: &str) -> Truststore {
     let (of_system, of_jdks) = (image.distinct(SYSTEM_TRUSTSTORES), image.distinct(jdk_truststores(image)));
-    let mut all = roots.clone();
+    let mut all = roots.bundle.clone();
     let mut aliases = BTreeMap::new();
     for path in image.distinct(of_system.iter().chain(&of_jdks)).iter().filter(|_| !options.drop_image_certificates) {
         all.merge(image.read_store(path));
@@ -53,6 +54,7 @@ pub fn truststore(image: &Image, options: &Merge, roots: &CertificateSet, passwo
             }
         }
     }
+    all.remove(&roots.denylist);
     let aliases: Vec<_> = aliases.into_iter().collect();
     let content = jks::write(all.iter().filter(|root| is_loadable(image, root)), &aliases, password);
     Truststore { content, of_system, of_jdks }

@@ -13,6 +13,7 @@ mod image;
 mod java;
 pub mod java_options;
 mod parsed;
+mod purge;
 mod report;
 mod roots;
 mod steered;
@@ -25,7 +26,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, io};
 
-use crate::certs::{self, CertificateSet};
+use crate::certs::{self, CertificateSet, Denylist};
 use crate::contract::{self, Report};
 use arguments::{Invocation, Merge};
 use image::Image;
@@ -80,7 +81,8 @@ fn install(image: &Image) -> Result<(), Error> {
 }
 
 fn merge(image: &Image, options: &Merge) -> Result<Report, Error> {
-    let (policies, bundles) = read_policies(image)?;
+    let mut denylist = Denylist::default();
+    let (policies, bundles) = read_policies(image, &mut denylist)?;
     let store = image.locate(contract::STORE_DIR);
     if let Err(cause) = volume::clear(&store) {
         // With fixed mounts, an app can lock the whole volume before its sandbox restarts. It then keeps what it had.
@@ -91,9 +93,9 @@ fn merge(image: &Image, options: &Merge) -> Result<Report, Error> {
         return Ok(Report { warnings, ..Report::default() });
     }
     let clients = clients::find(image, options);
-    let roots = roots::gather(image, options, policies, &clients);
+    let roots = roots::gather(image, options, policies, denylist, &clients);
     let java_options = JavaOptions::from_image(image);
-    let truststore = java::truststore(image, options, &roots.bundle, &java_options.password());
+    let truststore = java::truststore(image, options, &roots, &java_options.password());
     if java_options.chooses_truststore() && !options.keep_truststore {
         image.warn("Java options choose a truststore of their own, so Java will not trust the added roots");
     }
@@ -104,7 +106,7 @@ fn merge(image: &Image, options: &Merge) -> Result<Report, Error> {
 }
 
 /// The policies' roots, and the digest of each policy's file.
-fn read_policies(image: &Image) -> Result<(CertificateSet, BTreeMap<String, String>), Error> {
+fn read_policies(image: &Image, denylist: &mut Denylist) -> Result<(CertificateSet, BTreeMap<String, String>), Error> {
     let folder = Path::new(contract::ROOTS_DIR);
     let mut roots = CertificateSet::default();
     let mut digests = BTreeMap::new();
@@ -115,7 +117,7 @@ fn read_policies(image: &Image) -> Result<(CertificateSet, BTreeMap<String, Stri
         }
         let path = folder.join(&name);
         let content = image.read(&path).map_err(cannot("read", &path))?;
-        let (bundle, damage) = certs::read_store(&content);
+        let (bundle, damage) = certs::read_store(denylist.take_from(&content));
         image.warn_of(&path, damage);
         roots.merge(bundle);
         digests.insert(name.to_string_lossy().into_owned(), contract::digest(&content));

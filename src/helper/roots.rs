@@ -7,7 +7,7 @@ use super::arguments::Merge;
 use super::clients::{Chosen, Clients};
 use super::hashed;
 use super::image::Image;
-use crate::certs::{self, Certificate, CertificateSet, public_roots};
+use crate::certs::{self, Certificate, CertificateSet, Denylist, public_roots};
 use crate::contract::steering::CERTS;
 use crate::contract::{SSL_CERT_DIR, SSL_CERT_FILE};
 
@@ -34,6 +34,9 @@ const SYSTEM_VARIABLES: [&str; 3] = [SSL_CERT_FILE, SSL_CERT_DIR, "NIX_SSL_CERT_
 
 /// Holds every certificate that Red Hat's store knows of, each with marks of trust or distrust.
 pub const MARKED_BUNDLE: &str = "/etc/pki/ca-trust/extracted/openssl/ca-bundle.trust.crt";
+/// Debian's and Alpine's roots, and the list of those that their update tool takes.
+pub const PACKAGED_ROOTS: &str = "/usr/share/ca-certificates";
+pub const SELECTED_ROOTS: &str = "/etc/ca-certificates.conf";
 const BLOCKLISTS: [&str; 2] = ["/etc/pki/ca-trust/source/bl*/*", "/etc/pki/trust/bl*/*"];
 
 pub struct Roots {
@@ -46,11 +49,19 @@ pub struct Roots {
     /// The built-in public roots that are in `bundle`, if they were added.
     pub built_in: CertificateSet,
     pub public: bool,
+    /// What the policies distrust. None of the sets above has any of it.
+    pub denylist: Denylist,
     /// The image's own system bundles, by their canonical paths. The first is the one that its update tool writes.
     pub system_bundles: Vec<PathBuf>,
 }
 
-pub fn gather(image: &Image, options: &Merge, mut policies: CertificateSet, clients: &Clients) -> Roots {
+pub fn gather(
+    image: &Image,
+    options: &Merge,
+    mut policies: CertificateSet,
+    denylist: Denylist,
+    clients: &Clients,
+) -> Roots {
     let mut system_bundles = image.distinct(SYSTEM_BUNDLES.into_iter().chain(image.is_file(CERTS).then_some(CERTS)));
     if system_bundles.is_empty() {
         system_bundles = image.distinct([NIX_BUNDLE]);
@@ -99,7 +110,10 @@ pub fn gather(image: &Image, options: &Merge, mut policies: CertificateSet, clie
         bundle.merge(current_public_roots(image));
         built_in = public_roots().filter(|root| bundle.contains(root)).collect();
     }
-    Roots { bundle, policies, anchors, built_in, public, system_bundles }
+    for roots in [&mut bundle, &mut policies, &mut anchors, &mut built_in] {
+        roots.remove(&denylist);
+    }
+    Roots { bundle, policies, anchors, built_in, public, denylist, system_bundles }
 }
 
 fn chosen_roots(image: &Image, Chosen { path, variable, .. }: &Chosen, already_read: &[PathBuf]) -> CertificateSet {
@@ -174,10 +188,10 @@ fn distrusted(image: &Image) -> Vec<Certificate> {
 
 /// The public roots that Debian's or Alpine's administrator turned off.
 fn deselected(image: &Image) -> CertificateSet {
-    let choices = image.read_optional(Path::new("/etc/ca-certificates.conf")).unwrap_or_default();
+    let choices = image.read_optional(Path::new(SELECTED_ROOTS)).unwrap_or_default();
     let mut roots = CertificateSet::default();
     for name in String::from_utf8_lossy(&choices).lines().filter_map(|line| line.strip_prefix('!')) {
-        roots.merge(image.read_store(&Path::new("/usr/share/ca-certificates").join(name)));
+        roots.merge(image.read_store(&Path::new(PACKAGED_ROOTS).join(name)));
     }
     roots
 }

@@ -4,6 +4,7 @@ use super::proxy::ProxyAddress;
 
 use super::syntax::{Problems, consists_of, is_dns_subdomain};
 use crate::api::trust::{ClusterTrustPolicySpec, Origin, Proxy, TrustBundleSource, VariableChanges, known_variables};
+use crate::certs::Fingerprint;
 
 /// Java's form of `noProxy` must fit into one argument, which Linux caps at 128 KiB.
 const MAX_NO_PROXY: usize = 200;
@@ -21,8 +22,13 @@ pub(super) fn problems(spec: &ClusterTrustPolicySpec) -> Vec<String> {
     }
     problems.selector("spec.namespaceSelector", &spec.namespace_selector);
     problems.selector("spec.podSelector", &spec.trust.pod_selector);
-    for (index, source) in spec.trust.sources.iter().enumerate() {
-        check_source(&mut problems, &format!("spec.sources[{index}]"), source.origin());
+    for (position, source) in spec.trust.all_sources() {
+        check_source(&mut problems, &position.to_string(), source.origin());
+    }
+    for (index, text) in spec.trust.distrust.fingerprints.iter().enumerate() {
+        if let Err(expected) = text.parse::<Fingerprint>() {
+            problems.require(false, &format!("spec.distrust.fingerprints[{index}]"), text, expected);
+        }
     }
     if let Some(variables) = &spec.trust.variables {
         check_variables(&mut problems, variables);
@@ -126,6 +132,8 @@ mod tests {
                 json!({"sources": [{"configMap": {"name": "c", "keys": ["a/b"]}}]}),
                 "spec.sources[0].configMap.keys[0]: ",
             ),
+            (json!({"distrust": {"sources": [{}]}}), "spec.distrust.sources[0]: set exactly one"),
+            (json!({"distrust": {"fingerprints": ["AB:CD"]}}), "spec.distrust.fingerprints[0]: "),
             (json!({"sources": [{"clusterTrustBundle": {}}]}), "spec.sources[0].clusterTrustBundle: set either"),
             (
                 json!({"sources": [{"clusterTrustBundle": {"signerName": "a,b"}}]}),

@@ -15,7 +15,8 @@ use super::reference::Reference;
 use super::settings::Settings;
 use super::{check, limits, names};
 use crate::api::selector::{Labels, Selector};
-use crate::api::trust::{ClusterTrustPolicySpec, OnChange, Origin};
+use crate::api::trust::{ClusterTrustPolicySpec, OnChange, Origin, Position};
+use crate::certs::Denylist;
 
 #[derive(Debug)]
 pub struct Policy {
@@ -94,8 +95,13 @@ impl Policy {
             || trust.delivery.is_some()
     }
 
-    pub fn origins(&self) -> impl Iterator<Item = (usize, Origin<'_>)> {
-        self.spec.trust.sources.iter().enumerate().filter_map(|(index, source)| Some((index, source.origin()?)))
+    pub fn origins(&self) -> impl Iterator<Item = (Position, Origin<'_>)> {
+        self.spec.trust.all_sources().filter_map(|(position, source)| Some((position, source.origin()?)))
+    }
+
+    /// What `distrust.fingerprints` names.
+    pub fn denylist(&self) -> Denylist {
+        Denylist(self.spec.trust.distrust.fingerprints.iter().filter_map(|text| text.parse().ok()).collect())
     }
 
     /// What to fetch for a source. `None` for an inline one.
@@ -110,7 +116,7 @@ impl Policy {
     }
 
     pub fn footprint(&self) -> limits::Footprint {
-        limits::Footprint { bytes: self.spec_bytes, sources: self.spec.trust.sources.len() }
+        limits::Footprint { bytes: self.spec_bytes, sources: self.spec.trust.all_sources().count() }
     }
 
     pub fn rolls_out(&self) -> bool {
@@ -126,6 +132,8 @@ impl Policy {
 fn without_sources(spec: &str) -> Option<String> {
     let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(spec).ok()?;
     fields.remove("sources");
+    let distrust = fields.remove("distrust").and_then(|it| RawValue::from_string(without_sources(it.get())?).ok());
+    fields.extend(distrust.as_deref().map(|distrust| ("distrust".into(), distrust)));
     serde_json::to_string(&fields).ok()
 }
 

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::api::trust::{MAX_KEYS, MAX_SOURCES, MAX_SPEC_VALUES};
+use crate::api::trust::{MAX_FINGERPRINTS, MAX_KEYS, MAX_SOURCES, MAX_SPEC_VALUES};
 use crate::json_size::{Size, values_in};
 
 const MAX_POLICIES_IN_NAMESPACE: usize = 100;
@@ -21,12 +21,21 @@ const MAX_VARIABLES: usize = 100;
 #[serde(default)]
 struct SourceCount {
     sources: Size,
+    distrust: DistrustSize<Size>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct DistrustSize<S: Default> {
+    fingerprints: Size,
+    sources: S,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct SpecSize {
     sources: Vec<SourceSize>,
+    distrust: DistrustSize<Vec<SourceSize>>,
     pod_selector: SelectorSize,
     namespace_selector: SelectorSize,
     variables: VariablesSize,
@@ -74,13 +83,17 @@ pub fn excess(spec: &str) -> Option<String> {
     };
     // A spec of the wrong shape is refused for that later, so here it needs only the last, general limit.
     let count: SourceCount = serde_json::from_str(spec).unwrap_or_default();
-    if let excess @ Some(_) = past("spec.sources", "sources", count.sources.entries, MAX_SOURCES) {
+    let sources = count.sources.entries + count.distrust.sources.entries;
+    if let excess @ Some(_) = past("spec.sources", "sources", sources, MAX_SOURCES) {
         return excess;
     }
     let size: SpecSize = serde_json::from_str(spec).unwrap_or_default();
     let references = || {
-        let fields =
-            size.sources.iter().flat_map(|source| [&source.config_map, &source.secret, &source.cluster_trust_bundle]);
+        let fields = size
+            .sources
+            .iter()
+            .chain(&size.distrust.sources)
+            .flat_map(|source| [&source.config_map, &source.secret, &source.cluster_trust_bundle]);
         fields.flatten()
     };
     let selectors = || references().filter_map(|source| source.label_selector.as_ref()).chain([&size.pod_selector]);
@@ -96,6 +109,7 @@ pub fn excess(spec: &str) -> Option<String> {
         .or_else(|| past("spec", "selector terms", terms, MAX_SELECTOR_TERMS))
         .or_else(|| past("spec", "selector values", values, MAX_SELECTOR_VALUES))
         .or_else(|| past("spec.variables", "entries", variables, MAX_VARIABLES))
+        .or_else(|| past("spec.distrust", "fingerprints", size.distrust.fingerprints.entries, MAX_FINGERPRINTS))
         .or_else(|| past("spec", "JSON values", values_in(spec), MAX_SPEC_VALUES))
 }
 

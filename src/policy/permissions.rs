@@ -29,7 +29,7 @@ pub fn lacks(user: &str, field: &str, permission: &Permission) -> String {
 /// the field that needs it.
 pub fn permissions(policy: &Policy, own_namespace: &str) -> Vec<(String, Permission)> {
     let (mut needed, mut seen) = (Vec::new(), HashSet::new());
-    for (index, origin) in policy.origins() {
+    for (position, origin) in policy.origins() {
         let (field, resource, namespace, name) = match policy.reference(origin, own_namespace) {
             Some(Reference::ConfigMap { namespace, name }) => ("configMap", "configmaps", namespace, name),
             Some(Reference::Secret { namespace, name }) => ("secret", "secrets", namespace, name),
@@ -37,7 +37,7 @@ pub fn permissions(policy: &Policy, own_namespace: &str) -> Vec<(String, Permiss
         };
         let permission = Permission { verb: "get", group: "", resource, namespace: Some(namespace), name: Some(name) };
         if seen.insert(permission.clone()) {
-            needed.push((format!("spec.sources[{index}].{field}"), permission));
+            needed.push((format!("{position}.{field}"), permission));
         }
     }
     let trust = &policy.spec.trust;

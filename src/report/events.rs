@@ -33,12 +33,11 @@ pub fn events_for(
     }
     if previous.bundle_digest.is_some() && previous.bundle_digest != status.bundle_digest {
         let change = roots().map(|[before, now]| listed("Added", &now, &before) + &listed("Removed", &before, &now));
-        let count = status.certificates;
-        add(
-            false,
-            "BundleChanged",
-            format!("The bundle now holds {count} certificate(s){}", change.unwrap_or_default()),
-        );
+        let mut note = format!("The bundle now holds {} certificate(s)", status.certificates);
+        if status.distrusted > 0 || previous.distrusted > 0 {
+            note = format!("{note} and distrusts {}", status.distrusted);
+        }
+        add(false, "BundleChanged", note + &change.unwrap_or_default());
     }
     match both(ROLLOUT_HALTED).map(|condition| condition.filter(|condition| condition.holds())) {
         [Some(halted), None] => add(true, ROLLOUT_HALTED, halted.message.clone()),

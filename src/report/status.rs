@@ -60,6 +60,7 @@ impl Findings {
             config_map: policy.config_map.clone(),
             bundle_digest: self.resolution.digest().map(Into::into),
             certificates: count(bundle.as_ref().map_or(0, |bundle| bundle.certificates)),
+            distrusted: count(bundle.as_ref().map_or(0, |bundle| bundle.distrusted)),
             bundle_bytes: count(bundle.as_ref().map_or(0, |bundle| bundle.bytes())),
             earliest_expiry: roots.first().map(|root| root.not_after),
             roots,

@@ -37,6 +37,122 @@ spec:
                 - Merge
                 - Projected
                 type: string
+              distrust:
+                description: >-
+                  Roots that leave every store that is written for a pod, whichever policy, image
+                  or package they came from.
+                properties:
+                  fingerprints:
+                    description: The SHA-256 of each certificate, in either case, with or without colons.
+                    items:
+                      type: string
+                    maxItems: 1000
+                    type: array
+                  sources:
+                    description: Where more such certificates come from, in the form of `sources`.
+                    items:
+                      properties:
+                        clusterTrustBundle:
+                          description: ClusterTrustBundles, by name or by signer.
+                          properties:
+                            labelSelector:
+                              description: "Absent or empty: all of the signer's bundles."
+                              properties:
+                                matchExpressions:
+                                  description: Requirements that must all hold.
+                                  items:
+                                    properties:
+                                      key:
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: Labels that must all be present with these values.
+                                  type: object
+                              type: object
+                            name:
+                              description: One ClusterTrustBundle. Excludes `signerName` and `labelSelector`.
+                              type: string
+                            optional:
+                              description: >-
+                                If true, the bundle is published without this source while it is missing or
+                                unusable.
+                              type: boolean
+                            signerName:
+                              description: Every ClusterTrustBundle of this signer that matches `labelSelector`.
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set either name alone, or signerName with an optional labelSelector
+                            rule: "has(self.name) ? !has(self.signerName) && !has(self.labelSelector) : has(self.signerName)"
+                        configMap:
+                          description: Certificates in a ConfigMap's `data` and `binaryData`.
+                          properties:
+                            keys:
+                              description: "The keys to read. Default: all."
+                              items:
+                                type: string
+                              type: array
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            optional:
+                              description: >-
+                                If true, the bundle is published without this source while it is missing or
+                                unusable.
+                              type: boolean
+                          required:
+                          - name
+                          type: object
+                        inline:
+                          description: PEM certificates.
+                          type: string
+                        secret:
+                          description: Certificates in a Secret. Private keys are left out.
+                          properties:
+                            keys:
+                              description: "The keys to read. Default: all."
+                              items:
+                                type: string
+                              type: array
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            optional:
+                              description: >-
+                                If true, the bundle is published without this source while it is missing or
+                                unusable.
+                              type: boolean
+                          required:
+                          - name
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of configMap, secret, clusterTrustBundle and inline
+                        rule: "(has(self.configMap) ? 1 : 0) + (has(self.secret) ? 1 : 0) + (has(self.clusterTrustBundle) ? 1 : 0) + (has(self.inline) ? 1 : 0) == 1"
+                    maxItems: 1000
+                    type: array
+                type: object
               dropImageCertificates:
                 description: >-
                   If true, a pod's stores hold the sources alone. Node and Deno keep their
@@ -316,13 +432,13 @@ spec:
           status:
             properties:
               bundleBytes:
-                description: Their size as PEM.
+                description: The bundle's size as PEM.
                 format: int64
                 type: integer
               bundleDigest:
                 description: >-
-                  Changes exactly when the set of certificates does. Absent until there has been
-                  a good bundle.
+                  Changes exactly when the set of trusted or of distrusted certificates does.
+                  Absent until there has been a good bundle.
                 type: string
               certificates:
                 description: How many certificates the bundle holds.
@@ -361,6 +477,10 @@ spec:
                 type: string
               currentPods:
                 description: How many pods have the current bundle and settings, for all of their clients.
+                format: int64
+                type: integer
+              distrusted:
+                description: How many certificates the policy distrusts.
                 format: int64
                 type: integer
               earliestExpiry:
@@ -689,13 +809,13 @@ spec:
           status:
             properties:
               bundleBytes:
-                description: Their size as PEM.
+                description: The bundle's size as PEM.
                 format: int64
                 type: integer
               bundleDigest:
                 description: >-
-                  Changes exactly when the set of certificates does. Absent until there has been
-                  a good bundle.
+                  Changes exactly when the set of trusted or of distrusted certificates does.
+                  Absent until there has been a good bundle.
                 type: string
               certificates:
                 description: How many certificates the bundle holds.
@@ -734,6 +854,10 @@ spec:
                 type: string
               currentPods:
                 description: How many pods have the current bundle and settings, for all of their clients.
+                format: int64
+                type: integer
+              distrusted:
+                description: How many certificates the policy distrusts.
                 format: int64
                 type: integer
               earliestExpiry:
@@ -976,6 +1100,122 @@ spec:
                 - Merge
                 - Projected
                 type: string
+              distrust:
+                description: >-
+                  Roots that leave every store that is written for a pod, whichever policy, image
+                  or package they came from.
+                properties:
+                  fingerprints:
+                    description: The SHA-256 of each certificate, in either case, with or without colons.
+                    items:
+                      type: string
+                    maxItems: 1000
+                    type: array
+                  sources:
+                    description: Where more such certificates come from, in the form of `sources`.
+                    items:
+                      properties:
+                        clusterTrustBundle:
+                          description: ClusterTrustBundles, by name or by signer.
+                          properties:
+                            labelSelector:
+                              description: "Absent or empty: all of the signer's bundles."
+                              properties:
+                                matchExpressions:
+                                  description: Requirements that must all hold.
+                                  items:
+                                    properties:
+                                      key:
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: Labels that must all be present with these values.
+                                  type: object
+                              type: object
+                            name:
+                              description: One ClusterTrustBundle. Excludes `signerName` and `labelSelector`.
+                              type: string
+                            optional:
+                              description: >-
+                                If true, the bundle is published without this source while it is missing or
+                                unusable.
+                              type: boolean
+                            signerName:
+                              description: Every ClusterTrustBundle of this signer that matches `labelSelector`.
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set either name alone, or signerName with an optional labelSelector
+                            rule: "has(self.name) ? !has(self.signerName) && !has(self.labelSelector) : has(self.signerName)"
+                        configMap:
+                          description: Certificates in a ConfigMap's `data` and `binaryData`.
+                          properties:
+                            keys:
+                              description: "The keys to read. Default: all."
+                              items:
+                                type: string
+                              type: array
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            optional:
+                              description: >-
+                                If true, the bundle is published without this source while it is missing or
+                                unusable.
+                              type: boolean
+                          required:
+                          - name
+                          type: object
+                        inline:
+                          description: PEM certificates.
+                          type: string
+                        secret:
+                          description: Certificates in a Secret. Private keys are left out.
+                          properties:
+                            keys:
+                              description: "The keys to read. Default: all."
+                              items:
+                                type: string
+                              type: array
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            optional:
+                              description: >-
+                                If true, the bundle is published without this source while it is missing or
+                                unusable.
+                              type: boolean
+                          required:
+                          - name
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of configMap, secret, clusterTrustBundle and inline
+                        rule: "(has(self.configMap) ? 1 : 0) + (has(self.secret) ? 1 : 0) + (has(self.clusterTrustBundle) ? 1 : 0) + (has(self.inline) ? 1 : 0) == 1"
+                    maxItems: 1000
+                    type: array
+                type: object
               dropImageCertificates:
                 description: >-
                   If true, a pod's stores hold the sources alone. Node and Deno keep their
@@ -1216,13 +1456,13 @@ spec:
           status:
             properties:
               bundleBytes:
-                description: Their size as PEM.
+                description: The bundle's size as PEM.
                 format: int64
                 type: integer
               bundleDigest:
                 description: >-
-                  Changes exactly when the set of certificates does. Absent until there has been
-                  a good bundle.
+                  Changes exactly when the set of trusted or of distrusted certificates does.
+                  Absent until there has been a good bundle.
                 type: string
               certificates:
                 description: How many certificates the bundle holds.
@@ -1261,6 +1501,10 @@ spec:
                 type: string
               currentPods:
                 description: How many pods have the current bundle and settings, for all of their clients.
+                format: int64
+                type: integer
+              distrusted:
+                description: How many certificates the policy distrusts.
                 format: int64
                 type: integer
               earliestExpiry:
@@ -1581,13 +1825,13 @@ spec:
           status:
             properties:
               bundleBytes:
-                description: Their size as PEM.
+                description: The bundle's size as PEM.
                 format: int64
                 type: integer
               bundleDigest:
                 description: >-
-                  Changes exactly when the set of certificates does. Absent until there has been
-                  a good bundle.
+                  Changes exactly when the set of trusted or of distrusted certificates does.
+                  Absent until there has been a good bundle.
                 type: string
               certificates:
                 description: How many certificates the bundle holds.
@@ -1626,6 +1870,10 @@ spec:
                 type: string
               currentPods:
                 description: How many pods have the current bundle and settings, for all of their clients.
+                format: int64
+                type: integer
+              distrusted:
+                description: How many certificates the policy distrusts.
                 format: int64
                 type: integer
               earliestExpiry:

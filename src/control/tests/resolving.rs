@@ -111,3 +111,26 @@ async fn a_policy_without_room_is_applied_once_another_has_shrunk() {
     wait(5.0).await;
     assert_eq!(cluster.reason("shop/p0005"), "Published");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failing_source_delays_no_distrust_and_a_new_leader_keeps_it() {
+    let (cluster, kept, denied) = (FakeCluster::with_namespaces(["shop"]), new_ca(), new_ca());
+    cluster.set_source("own", "ca", &format!("{kept}{denied}"));
+    cluster.apply("p", reading("ca"));
+    let mut leader = cluster.lead();
+    wait(5.0).await;
+    cluster.set_source("own", "ca", "damaged");
+    cluster.set_source("own", "denied", &denied);
+    let mut spec = reading("ca");
+    spec["distrust"] = reading("denied");
+    cluster.apply("p", spec);
+    for _ in 0..2 {
+        wait(5.0).await;
+        let pem = cluster.pem_in("shop", "rootgraft-cluster-p");
+        assert!(pem.starts_with("# distrust") && pem.ends_with(&kept) && !pem.contains(&denied), "{pem}");
+        assert_eq!((cluster.status("p").distrusted, cluster.reason("p")), (1, "SourceInvalid".into()));
+        drop(leader);
+        cluster.set_source("own", "denied", "damaged");
+        leader = cluster.lead();
+    }
+}

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use super::carry::Carried;
 use super::hash_names::{self, HashNames};
 use super::tree::{Content, Tree};
+use crate::certs::extend::StoreFormat;
 use crate::certs::{self, Certificate};
 use crate::contract::ANCHORS;
-use crate::helper::arguments::Merge;
 use crate::helper::image::Image;
 use crate::helper::java::{SUSE_TRUSTSTORE, Truststore};
+use crate::helper::purge::Purge;
 use crate::helper::roots::{RED_HAT_BUNDLE, Roots, SUSE_BUNDLE};
 use crate::helper::volume::{BUNDLE, JAVA_OPTIONS, TRUSTSTORE};
 use crate::helper::{Survey, hashed};
@@ -43,11 +44,12 @@ pub fn store(survey: &Survey, Carried { tree, covered }: Carried) -> Tree {
         store.drop_files_of_roots();
     }
     store.put_bundle(roots, &hashed);
-    store.put_marked_bundle(roots, options);
+    store.put_marked_bundle(survey);
     store.put_truststore(truststore);
     store.tree.put(JAVA_OPTIONS, Content::Bytes(argument_file));
     store.tree.put(ANCHORS, Content::Bytes(roots.anchors.to_pem().into()));
 
+    store.purge(survey);
     if hash_names.has_any_in("openssl") {
         hashed.push("openssl");
     }
@@ -115,9 +117,11 @@ impl StoreTree<'_> {
 
     /// Appends our roots to Red Hat's bundle with trust marks. That file is not replaced, because it also holds roots
     /// for mail and code signing, and marks of distrust.
-    fn put_marked_bundle(&mut self, roots: &Roots, options: &Merge) {
+    fn put_marked_bundle(&mut self, survey: &Survey) {
+        let Survey { roots, options, .. } = survey;
         let origin = self.tree.origin(MARKED_NAME).filter(|_| !options.drop_image_certificates);
         let content = origin.and_then(|origin| self.image.read_optional(origin)).unwrap_or_default();
+        let content = survey.purged(StoreFormat::Pem, content).unwrap_or_default();
         let (marked, damage) = certs::read_store(&content);
         if marked.is_empty() || damage.is_some() {
             return self.tree.link(MARKED_NAME, self.bundle);
@@ -135,6 +139,28 @@ impl StoreTree<'_> {
             self.tree.link(path, real);
         }
         self.tree.put(real, Content::Bytes(truststore.content.clone()));
+    }
+
+    /// Takes the distrusted roots out of what is left of the image's files.
+    fn purge(&mut self, survey: &Survey) {
+        let nodes = self.tree.iter().filter(|_| !survey.roots.denylist.0.is_empty());
+        let carried: Vec<_> = nodes.filter_map(|(path, node)| Some((path.clone(), node.origin.clone()?))).collect();
+        for (path, origin) in carried {
+            let file = self.image.landing(&origin);
+            let is_carried = self.covered.iter().any(|folder| file.starts_with(folder));
+            match (survey.purge_of(&origin), self.tree.get(&path).map(|node| &node.content)) {
+                (Some(Purge::Filter(format, _)), Some(Content::Copy(access))) => {
+                    let purged = self.image.read(&origin).and_then(|content| survey.purged(format, content));
+                    self.tree.carry(path, Content::Edited(*access, purged.unwrap_or_default()), origin);
+                }
+                (Some(_), _) if survey.roots.system_bundles.contains(&file) => self.tree.link(path, self.bundle),
+                (Some(Purge::Remove), _) => self.tree.remove(&path),
+                (Some(Purge::Filter(StoreFormat::Pem, kept)), _) if !is_carried => {
+                    self.tree.put(path, Content::Bytes(kept.to_pem().into()));
+                }
+                _ => {}
+            }
+        }
     }
 
     /// Where in the store these files of the image would be seen, for those that are in a covered folder.

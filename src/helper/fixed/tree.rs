@@ -14,6 +14,8 @@ pub enum Content {
     Folder(Option<Access>),
     /// A copy of the node's origin.
     Copy(Access),
+    /// The same, with other contents.
+    Edited(Access, Vec<u8>),
     Bytes(Vec<u8>),
     Link(PathBuf),
     /// A hard link to another path in the store. It is much quicker to make than a new file or symbolic link.

@@ -1,7 +1,7 @@
 //! Writes the tree into the store's volume.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::Path;
 
@@ -26,7 +26,9 @@ pub fn store(image: &Image, tree: &Tree) -> Result<(), Error> {
     }
     // Permissions are set last, and for contents before their folder, because they may stop us from writing.
     for (path, node) in tree.iter().rev() {
-        if let (Content::Folder(Some(access)) | Content::Copy(access), Some(origin)) = (&node.content, &node.origin) {
+        if let (Content::Folder(Some(access)) | Content::Copy(access) | Content::Edited(access, _), Some(origin)) =
+            (&node.content, &node.origin)
+        {
             let path = store.join(path);
             if path.exists() {
                 image.warn_of(origin, restrict(&path, *access).err());
@@ -43,6 +45,7 @@ fn create(image: &Image, store: &Path, folder: &OpenFolder, name: &Path, node: &
         Content::SameAs(link) => folder.repeat_link(link, name),
         Content::Folder(_) => put_folder(path),
         Content::Bytes(bytes) => put_file(path, bytes),
+        Content::Edited(_, bytes) => new_file(path)?.write_all(bytes),
         Content::Copy(_) => {
             let origin = node.origin.as_ref().ok_or(io::ErrorKind::NotFound)?;
             io::copy(&mut File::open(image.locate(origin))?, &mut new_file(path)?).map(drop)

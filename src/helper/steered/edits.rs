@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use super::original::{Entry, Kind};
 use super::reach::Reach;
+use super::slots::Slots;
 use crate::certs::extend::StoreFormat;
 use crate::certs::{Certificate, CertificateSet};
 use crate::contract::digest;
 use crate::contract::steering::{LINKS_MOUNT, LOCAL_ROOTS};
 use crate::helper::image::Image;
+use crate::helper::purge::Purge;
 use crate::helper::roots::DEBIAN_BUNDLE;
 use crate::helper::{Survey, hashed};
 
@@ -38,7 +41,7 @@ pub struct Edits {
 
 impl Edits {
     /// With `shares_all`, the system's bundle also gets the roots that the image gave to single clients.
-    pub fn new(survey: &Survey, reach: &Reach, shares_all: bool) -> Self {
+    pub fn new(survey: &Survey, reach: &Reach, slots: &Slots, shares_all: bool) -> Self {
         let Survey { image, options, roots, .. } = survey;
         let with_built_in = |is_wanted: bool| {
             Rc::new(roots.policies.iter().chain(roots.built_in.iter().filter(|_| is_wanted)).cloned().collect())
@@ -59,6 +62,7 @@ impl Edits {
             reach.hashed_folders.iter().for_each(|folder| edits.drop_roots_in(image, reach, folder, &for_system));
             reach.sources.iter().for_each(|source| edits.drop_sources(image, source));
         }
+        edits.purge(survey, reach, slots);
         for (file, format) in &reach.files {
             edits.put(file, Edit::Extend(*format, for_clients.clone()));
         }
@@ -92,6 +96,40 @@ impl Edits {
         self.by_path.insert(path.into(), change);
     }
 
+    /// Takes the distrusted roots out of all that is copied. The stores in `reach` lose them as they are extended.
+    fn purge(&mut self, survey: &Survey, reach: &Reach, slots: &Slots) {
+        let Survey { image, options, roots, .. } = survey;
+        let covers = slots.all().filter_map(|(_, cover)| cover).filter(|_| !roots.denylist.0.is_empty());
+        let mut gaps = Vec::new();
+        for Entry { path, kind, .. } in covers.flat_map(|cover| &cover.entries) {
+            let file = image.destination(path);
+            if self.by_path.contains_key(path) || reach.has(&file) || slots.is_hidden(&file) {
+                continue;
+            }
+            match (survey.purge_of(path), kind) {
+                (Some(Purge::Remove), _) => {
+                    gaps.extend(hashed::is_hash_name(path).then_some(path));
+                    self.put(path, Edit::Remove);
+                }
+                (Some(Purge::Filter(format, _)), Kind::File) => self.put(path, Edit::Extend(format, Rc::default())),
+                (Some(Purge::Filter(StoreFormat::Pem, kept)), _) if !slots.covers(&file) => {
+                    self.put(path, Edit::NewBundle(kept.into()));
+                }
+                _ => {}
+            }
+        }
+        // OpenSSL would not look past a gap for another root of the same subject.
+        for gap in gaps.into_iter().filter(|_| !options.drop_image_certificates) {
+            let Some(folder) = gap.parent() else { continue };
+            let namesakes = hashed::entries(image, folder).filter(|other| other.file_stem() == gap.file_stem());
+            for store in namesakes.filter_map(|name| image.parse(&name).ok()) {
+                for root in store.roots.iter().filter(|root| !roots.denylist.names(root)) {
+                    self.add_hash_name(image, folder, root);
+                }
+            }
+        }
+    }
+
     fn add_hash_name(&mut self, image: &Image, folder: &Path, root: &Certificate) {
         for name in hashed::names_for(root, folder) {
             match self.by_path.get(&name) {
@@ -99,6 +137,7 @@ impl Edits {
                 // OpenSSL would stop counting at a broken link, so that name is free.
                 None if image.metadata(&name).is_err() => {}
                 Some(Edit::Remove) => {}
+                Some(Edit::Link(file)) if *file == hashed::file_for(root) => return,
                 _ => continue,
             }
             let file = hashed::file_for(root);

@@ -48,10 +48,11 @@ pub fn write(survey: &Survey) -> Result<(), Error> {
 fn serve(survey: &Survey, identity: &Identity, own: &OwnFiles, container: &Steering, folder: &Path) -> io::Result<()> {
     let mut slots = Slots::new(survey.image, identity, container);
     let reach = Reach::cover(survey, container, &mut slots);
+    reach.warn_of_distrusted(survey, &slots);
     let environment = ChosenVariables::choose(survey, container, &reach, &slots);
     // The bundle follows the system's only if that has the roots which the variables would otherwise hide.
     let shares_all = container.variables == Route::Spec || environment.replaces_roots();
-    let mut edits = Edits::new(survey, &reach, shares_all);
+    let mut edits = Edits::new(survey, &reach, &slots, shares_all);
     // The runtime could not make a mount point again in a read-only slot.
     edits
         .by_path

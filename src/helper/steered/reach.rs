@@ -9,7 +9,7 @@ use super::slots::{Obstacle, Slots};
 use super::store_file::format_of;
 use crate::certs::extend::StoreFormat;
 use crate::contract::steering::{CERTS, LOCAL_ROOTS, Route, Steering};
-use crate::helper::roots::{DEBIAN_BUNDLE, MARKED_BUNDLE};
+use crate::helper::roots::{DEBIAN_BUNDLE, MARKED_BUNDLE, PACKAGED_ROOTS, SELECTED_ROOTS};
 use crate::helper::{Survey, hashed, volume};
 
 /// An update tool rewrites what is in these.
@@ -34,7 +34,7 @@ const UPDATE_TOOLS: [&str; 4] = [
     "/usr/sbin/update-ca-trust",
 ];
 /// An image with one of these has Debian's or Alpine's tool, or can install it when it starts.
-const SIGNS_OF_LOCAL_ROOTS: [&str; 3] = ["/etc/ca-certificates.conf", "/etc/apt", "/etc/apk"];
+const SIGNS_OF_LOCAL_ROOTS: [&str; 3] = [SELECTED_ROOTS, "/etc/apt", "/etc/apk"];
 const CERTIFICATE_ENDINGS: [&str; 5] = ["pem", "crt", "cer", "key", "jks"];
 
 /// What was covered, by canonical paths.
@@ -52,7 +52,7 @@ pub struct Reach {
     pub anchors: Vec<PathBuf>,
     /// The other way to outlive the tool.
     pub hooks: Option<PathBuf>,
-    /// p11-kit's folders, if the image's roots have to go.
+    /// p11-kit's folders, if some of the image's roots have to go.
     pub sources: Vec<PathBuf>,
     /// Whether the container could rebuild the system's bundle without our roots.
     pub may_lose_roots: bool,
@@ -79,10 +79,25 @@ impl Reach {
         }
         coverer.named(container);
         coverer.packages();
+        if !container.own_store {
+            coverer.distrusted_local_roots();
+        }
         for store in coverer.without_slot.iter().rev() {
             survey.image.warn_first(format_args!("no slot is left for {}", store.display()));
         }
         coverer.reach
+    }
+
+    /// A client that reads such a store itself, and not our variables, goes on trusting the root.
+    pub fn warn_of_distrusted(&self, survey: &Survey, slots: &Slots) {
+        let Survey { image, roots, truststore, clients, .. } = survey;
+        let named = image.distinct(clients.chosen.iter().map(|chosen| &chosen.path));
+        let shipped = clients.shipped.iter().map(|shipped| &shipped.path);
+        for store in roots.system_bundles.iter().chain(&truststore.of_jdks).chain(&named).chain(shipped) {
+            if !self.has(store) && !slots.is_hidden(store) && survey.holds_distrusted(store) {
+                image.warn_of(store, Some("it is not covered, so it keeps a distrusted root"));
+            }
+        }
     }
 
     pub fn has(&self, path: &Path) -> bool {
@@ -130,9 +145,10 @@ impl Coverer<'_, '_> {
     fn update_tools(&mut self) {
         let Survey { image, options, .. } = self.survey;
         let sources = image.distinct(P11_KIT_SOURCES);
-        for source in sources.iter().filter(|_| options.drop_image_certificates) {
-            if self.try_places(source, std::slice::from_ref(source)) {
-                self.reach.sources.push(source.clone());
+        for source in &sources {
+            if options.drop_image_certificates || self.has_distrusted_in(source) {
+                let is_covered = self.try_places(source, std::slice::from_ref(source));
+                self.reach.sources.extend(is_covered.then(|| source.clone()));
             }
         }
         let anchors = image.distinct(sources.iter().map(|source| source.join("anchors")));
@@ -154,6 +170,28 @@ impl Coverer<'_, '_> {
         self.reach.hooks =
             image.canonical(HOOKS).ok().filter(|folder| volume::can_run_programs(image) && self.cover_folder(folder));
         self.reach.may_lose_roots = self.reach.hooks.is_none();
+    }
+
+    /// The update tools of Debian and Alpine would bring a root back from these folders.
+    fn distrusted_local_roots(&mut self) {
+        let image = self.survey.image;
+        if self.survey.roots.denylist.0.is_empty()
+            || !image.is_file(SELECTED_ROOTS)
+            || !self.slots.may_replace(&image.landing(Path::new(DEBIAN_BUNDLE)))
+        {
+            return;
+        }
+        for folder in image.distinct([LOCAL_ROOTS, PACKAGED_ROOTS]) {
+            if self.has_distrusted_in(&folder) {
+                self.try_places(&folder, std::slice::from_ref(&folder));
+            }
+        }
+    }
+
+    fn has_distrusted_in(&self, folder: &Path) -> bool {
+        let Survey { image, roots, .. } = self.survey;
+        let mut files = ["*", "*/*"].into_iter().flat_map(|pattern| image.expand(folder, pattern));
+        !roots.denylist.0.is_empty() && files.any(|file| self.survey.holds_distrusted(&file))
     }
 
     /// `COPY ca.crt FOLDER` makes a file of that name in an image that lacks the folder.

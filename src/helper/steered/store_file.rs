@@ -5,6 +5,7 @@ use std::path::Path;
 
 use crate::certs::extend::StoreFormat;
 use crate::certs::{Certificate, CertificateSet, jks};
+use crate::helper::purge::passwords;
 use crate::helper::{Survey, java};
 
 /// The format of a store, or why it cannot take more roots.
@@ -18,7 +19,8 @@ pub fn format_of(survey: &Survey, file: &Path) -> Result<StoreFormat, String> {
         Some(StoreFormat::Pem) if !is_javas => Ok(StoreFormat::Pem),
         Some(keystore @ (StoreFormat::Jks | StoreFormat::Pkcs12)) if !is_systems => {
             let password = survey.java_options.password();
-            let opened = keystore.extend(content, &[], &passwords(&password));
+            let opened =
+                survey.purged(keystore, content).ok().and_then(|it| keystore.extend(it, &[], &passwords(&password)));
             opened.map(|_| keystore).ok_or("it is damaged, or has a password of its own".into())
         }
         _ => Err("it is not PEM, JKS, or PKCS#12 without a password".into()),
@@ -40,11 +42,6 @@ pub fn extended(survey: &Survey, file: &Path, format: StoreFormat, roots: &Certi
         return Ok(jks::write(missing.into_iter(), &[], &password));
     }
     format
-        .extend(content, &missing, &passwords(&password))
+        .extend(survey.purged(format, content)?, &missing, &passwords(&password))
         .ok_or_else(|| io::Error::other("the store changed while it was read"))
-}
-
-/// Those that a keystore may have, given the one in the image's Java options.
-fn passwords(configured: &str) -> [&str; 3] {
-    [configured, jks::DEFAULT_PASSWORD, ""]
 }
