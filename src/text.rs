@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+/// How many are named on one line.
+const NAMED: usize = 3;
+
 /// Cuts text to at most `limit` bytes, and shows that it was cut.
 pub fn shortened(mut text: String, limit: usize) -> String {
     if text.len() > limit {
@@ -10,6 +13,12 @@ pub fn shortened(mut text: String, limit: usize) -> String {
         text.shrink_to_fit();
     }
     text
+}
+
+/// The first names, and how many more there are.
+pub fn some_of(names: &[impl AsRef<str>]) -> String {
+    let first = names.iter().take(NAMED).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    if names.len() > NAMED { format!("{first} and {} more", names.len() - NAMED) } else { first }
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {

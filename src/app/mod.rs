@@ -86,8 +86,8 @@ pub async fn serve(options: ServeOptions) -> Result<()> {
         let announce = caches.synced().map(|()| synced.cancel()).then(|()| std::future::pending());
         tokio::select! { () = caches.watch() => {}, () = announce => {} }
     });
-    let (detector, resign) = (policies.detector.clone(), resigning.clone());
-    let mut election = Election::new(client, namespace, metrics, Box::new(move || detector.describe()));
+    let resign = resigning.clone();
+    let mut election = Election::new(client, namespace, metrics, policies.notes());
     tasks.spawn("controllers", async move {
         resign.run_until_cancelled(election.run(|| policies.lead())).await;
         election.release().await;

@@ -11,6 +11,7 @@ use crate::inject::Options;
 use crate::inject::detection::{Detector, FeatureFlag};
 use crate::inject::mounting::FIXED_RUNTIME_CLASSES;
 use crate::k8s::caches::Caches;
+use crate::k8s::lease::{INSTALLATION, Notes, POD_FEATURES};
 use crate::k8s::{Remote, sync};
 use crate::metrics::Metrics;
 use crate::policy::Installation;
@@ -74,7 +75,7 @@ pub struct Policies {
     caches: Arc<Caches>,
     remote: Arc<Remote>,
     injection: Options,
-    pub detector: Arc<Detector>,
+    detector: Arc<Detector>,
 }
 
 impl Policies {
@@ -113,6 +114,11 @@ impl Policies {
 
     pub async fn synced(&self) {
         self.caches.listed().await;
+    }
+
+    pub fn notes(&self) -> Notes {
+        let (detector, installation) = (self.detector.clone(), serde_json::json!(self.remote.installation).to_string());
+        Box::new(move || vec![(POD_FEATURES, detector.describe()), (INSTALLATION, installation.clone())])
     }
 
     /// Runs the controllers, for ever.

@@ -7,8 +7,13 @@ use crate::policy::compiled::Policy;
 use crate::review::admission::Verdict;
 
 /// What is in the policy itself can be put right now. Other sources may come later, so they are only warned of.
-pub fn judge_sources(policy: &Policy, gathered: Gathered, installation: &Installation) -> Verdict {
-    let (mut refusals, mut warnings) = (Vec::new(), Vec::new());
+pub fn judge_sources(
+    policy: &Policy,
+    gathered: Gathered,
+    installation: &Installation,
+    mut warnings: Vec<String>,
+) -> Verdict {
+    let mut refusals = Vec::new();
     for failure in gathered.bundle.err().unwrap_or_default() {
         let is_own_fault =
             failure.reason == Reason::LimitExceeded || (failure.inline && failure.reason == Reason::SourceInvalid);

@@ -123,7 +123,7 @@ mod tests {
     fn what_one_policy_distrusts_leaves_the_public_roots_and_those_of_another() {
         let mut recipe = recipe(2000, true);
         let own = trusted_by(recipe.bundles["a"].as_deref().map(Bundle::pem), CertificateSet::default());
-        let denied = own.iter().cloned().take(1).chain(certs::public_roots().take(1));
+        let denied = own.iter().take(1).cloned().chain(certs::public_roots().take(1));
         let denylist = Denylist(denied.map(|root| root.fingerprint()).collect());
         recipe.bundles.insert("b".into(), Some(Bundle::read(b"", denylist).into()));
         assert_eq!(count(&recipe.contents().unwrap()), [1 + certs::public_roots().count(); 3]);

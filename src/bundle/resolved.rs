@@ -52,6 +52,12 @@ impl Bundle {
         self.contents.get(names::BUNDLE_KEY).map_or("", String::as_str)
     }
 
+    pub fn denylist(&self) -> Denylist {
+        let mut denylist = Denylist::default();
+        denylist.take_from(self.pem().as_bytes());
+        denylist
+    }
+
     pub fn all_roots(&self) -> Vec<Root> {
         trusted_by([self.pem()], CertificateSet::default()).iter().map(root).collect()
     }

@@ -39,11 +39,11 @@ pub async fn gather<F: Future<Output = Fetched>>(
     loop {
         let step = move || match gathering.advance(fetched) {
             Some(reference) => Ok((gathering, reference)),
-            None => Err(gathering.finish()),
+            None => Err(Box::new(gathering.finish())),
         };
         match tokio::task::spawn_blocking(step).await.ok()? {
             Ok((unfinished, reference)) => (gathering, fetched) = (unfinished, Some(fetch(reference).await)),
-            Err(gathered) => return Some(gathered),
+            Err(gathered) => return Some(*gathered),
         }
     }
 }
@@ -70,7 +70,7 @@ impl Sources for Remote {
     }
 }
 
-async fn fetch(client: &Client, installation: &Installation, source: &Reference) -> Fetched {
+pub async fn fetch(client: &Client, installation: &Installation, source: &Reference) -> Fetched {
     let files = match source {
         Reference::ConfigMap { namespace, name } => {
             bounded(Api::<ConfigMap>::namespaced(client.clone(), namespace).get(name)).await.map(|found| {

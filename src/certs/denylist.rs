@@ -12,7 +12,8 @@ use super::Certificate;
 const LINE_START: &str = "# distrust sha256 ";
 
 /// A certificate's SHA-256. It is shown as `openssl x509 -fingerprint` and `keytool -list` print it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Fingerprint([u8; 32]);
 
 impl Fingerprint {
@@ -30,6 +31,20 @@ impl FromStr for Fingerprint {
         let digits: Option<Vec<_>> = digits.map(|digit| u8::try_from(digit.to_digit(16)?).ok()).collect();
         let digits: [u8; 64] = digits.and_then(|digits| digits.try_into().ok()).ok_or(expected)?;
         Ok(Self(std::array::from_fn(|index| digits[2 * index] << 4 | digits[2 * index + 1])))
+    }
+}
+
+impl TryFrom<String> for Fingerprint {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<Fingerprint> for String {
+    fn from(fingerprint: Fingerprint) -> Self {
+        fingerprint.to_string()
     }
 }
 

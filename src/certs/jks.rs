@@ -42,7 +42,7 @@ pub(super) fn read(bytes: &[u8], harvest: &mut Harvest) {
 pub fn entries(bytes: &[u8]) -> Vec<AliasedCertificate> {
     let mut entries = Vec::new();
     walk(bytes, |Entry { alias, der, .. }| {
-        entries.extend(Certificate::parse(der).map(|found| (alias.to_vec(), found)))
+        entries.extend(Certificate::parse(der).map(|found| (alias.to_vec(), found)));
     });
     entries
 }

@@ -4,12 +4,14 @@ mod diagnose;
 mod generate;
 pub mod inject;
 mod inspect;
+mod output;
 mod serve;
 
-use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+
+use self::output::{print, printable};
 
 /// Makes every pod trust your CAs, and keeps namespaces labelled.
 #[derive(Parser)]
@@ -29,8 +31,12 @@ enum Command {
     Inject(inject::Args),
     /// Check the certificate, the webhooks and every policy. Exits with 1 if something is wrong
     Status(diagnose::status::Args),
-    /// Say which policies match a pod, what its containers got, and what to do next
+    /// Say what pods trust, why, and what to do next
     Explain(diagnose::explain::Args),
+    /// List pods with their state and the policy roots that they hold
+    Pods(diagnose::pods::Args),
+    /// Show what applying or deleting trust policies, or their sources, would do. Changes nothing
+    Plan(diagnose::plan::Args),
     /// Wait until policies can be applied
     Wait(diagnose::wait::Args),
     /// Print a completion script for a shell
@@ -49,6 +55,8 @@ pub fn run() -> ExitCode {
         Command::Inject(args) => inject::run(args),
         Command::Status(args) => diagnose::status::run(&args),
         Command::Explain(args) => diagnose::explain::run(&args),
+        Command::Pods(args) => diagnose::pods::run(&args),
+        Command::Plan(args) => diagnose::plan::run(&args),
         Command::Wait(args) => diagnose::wait::run(&args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -61,17 +69,4 @@ pub fn run() -> ExitCode {
         eprintln!("error: {}", printable(&format!("{error:#}")));
         ExitCode::FAILURE
     })
-}
-
-/// Writes to standard output. A reader that stops early, such as `head`, is no error.
-fn print(text: &str) -> anyhow::Result<ExitCode> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::SUCCESS),
-    }
-}
-
-/// Text from files and clusters must not reach a terminal as escape sequences.
-fn printable(text: &str) -> String {
-    text.split('\n').map(crate::certs::printable).collect::<Vec<_>>().join("\n")
 }

@@ -59,6 +59,27 @@ impl Standing {
     }
 }
 
+/// What a new pod would get.
+pub struct Wants<'a> {
+    /// The digest of each ConfigMap of roots, if it has one yet.
+    pub bundles: HashMap<&'a str, Option<&'a str>>,
+    /// The digest of the settings, if it is known.
+    pub settings: Option<&'a str>,
+}
+
+impl<'a> Wants<'a> {
+    pub fn of(selection: &'a Selection) -> Self {
+        let bundles = selection.rooted().map(|offer| (offer.policy.config_map.as_str(), offer.digest)).collect();
+        Self { bundles, settings: Some(&selection.settings.digest) }
+    }
+
+    /// What this pod, which is new, got.
+    pub fn like(pod: &'a PodRecord) -> Self {
+        let bundles = pod.bundles.iter().map(|(name, digest)| (name.as_str(), digest.as_deref())).collect();
+        Self { bundles, settings: pod.settings.as_deref() }
+    }
+}
+
 impl PodRecord {
     pub fn config_maps(&self) -> impl Iterator<Item = &str> {
         self.bundles
@@ -83,38 +104,54 @@ impl PodRecord {
         has_too_many
     }
 
+    /// Those that it got from this ConfigMap.
+    pub fn digests_of(&self, config_map: &str) -> impl Iterator<Item = &str> {
+        self.bundles.iter().filter(move |(name, _)| name == config_map).filter_map(|(_, got)| got.as_deref())
+    }
+
+    /// `namespace/Kind/name`, which for a pod with no controller is its own.
+    pub fn workload(&self, namespace: &str, name: &str) -> String {
+        let (kind, owner) = self.owner.as_ref().map_or(("Pod", name), |(kind, owner)| (kind, owner));
+        format!("{namespace}/{kind}/{owner}")
+    }
+
     /// How the pod stands with each policy that applies to it. `projected` is what its complete store now holds.
     pub fn standings<'a>(
         &self,
         selection: &Selection<'a>,
         projected: Option<BundleList>,
     ) -> Vec<(&'a Policy, Standing)> {
-        let wanted: HashMap<_, _> = selection.rooted().map(|offer| (&offer.policy.config_map, offer.digest)).collect();
-        let mut is_stale = self.settings.as_ref().is_some_and(|settings| *settings != selection.settings.digest);
+        let wants = Wants::of(selection);
+        let standing = self.standing_by_config_map(&wants, projected);
+        selection.applied.iter().map(|offer| (offer.policy, standing(&offer.policy.config_map))).collect()
+    }
+
+    pub fn standing_by_config_map(&self, wants: &Wants, projected: Option<BundleList>) -> impl Fn(&str) -> Standing {
+        let wanted = &wants.bundles;
+        let mut is_stale = self.settings.as_deref().zip(wants.settings).is_some_and(|(has, wanted)| has != wanted);
         // For each wanted ConfigMap that the pod names, whether it got other contents than the present ones.
         let mut differs = HashMap::<_, bool>::new();
         for (name, got) in &self.bundles {
-            match wanted.get(name) {
+            match wanted.get(name.as_str()) {
                 Some(current) => {
-                    *differs.entry(name).or_default() |=
+                    *differs.entry(name.as_str()).or_default() |=
                         got.is_some() && current.is_some() && got.as_deref() != *current;
                 }
                 None => is_stale = true,
             }
         }
-        let has_current_files = |name: &String| {
+        let has_current_files = move |name: &str| {
             let current = wanted.get(name).copied().flatten()?;
             Some(projected.filter(|_| !self.has_helpers)?.digest_of(name) == Some(current))
         };
-        let standing = |name: &String| match (differs.get(name), has_current_files(name)) {
+        move |name| match (differs.get(name), has_current_files(name)) {
             (None, _) if self.bundles.is_empty() || wanted.contains_key(name) => Standing::Missed,
             _ if is_stale => Standing::Stale,
             (Some(true), Some(true)) => Standing::Refreshed,
             (Some(true), _) | (_, Some(false)) => Standing::Stale,
             _ if self.has_gaps => Standing::Partial,
             _ => Standing::Current,
-        };
-        selection.applied.iter().map(|offer| (offer.policy, standing(&offer.policy.config_map))).collect()
+        }
     }
 
     /// The ConfigMaps that it took roots from, but for those of the `policies` in scope that select it.

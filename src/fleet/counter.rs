@@ -173,10 +173,9 @@ fn contribution(board: &Board, namespace: &str, name: &str, pod: &Arc<PodRecord>
     let projected = pod.projection.as_ref().and_then(|name| board.caches.made_from.get(namespace, name));
     let standings = pod.standings(&selection, projected.as_deref().map(BundleList));
     let membership = census::restarting_policy(&standings).map(|policy| {
-        let (kind, owner) = pod.owner.as_ref().map_or(("Pod", name), |(kind, owner)| (kind, owner));
         let is_behind = standings.iter().any(|(_, standing)| standing.is_behind());
         Box::new(Membership {
-            workload: format!("{namespace}/{kind}/{owner}").into(),
+            workload: pod.workload(namespace, name).into(),
             name: name.into(),
             pod: pod.clone(),
             has_other_image: pod.waits_with_image.as_deref().is_some_and(|it| it != board.installation.init_image),

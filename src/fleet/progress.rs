@@ -100,7 +100,9 @@ impl Sight<'_> {
         let blockage = self.blocking_pod().map(|Unready { name, .. }| {
             format!("will not replace its unready pod {name}, nor any other before that is ready; delete pod {name}")
         });
-        Verdict { remark: blockage.or(failure).or(verdict.remark), ..verdict }
+        // It would replace its available pods at some later time, when it holds no place.
+        let is_due = verdict.is_due && (blockage.is_none() || self.object.available == 0);
+        Verdict { is_due, remark: blockage.or(failure).or(verdict.remark) }
     }
 
     /// For a workload that was restarted for its present revision, and still has this pod to replace.

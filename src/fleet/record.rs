@@ -28,7 +28,7 @@ const MAX_LABELS: usize = 256;
 pub struct StoredPod {
     pub pod: Pod,
     pub status: PodStatus,
-    owner: Option<(String, String)>,
+    pub owner: Option<(String, String)>,
     leaving: bool,
 }
 
@@ -96,62 +96,87 @@ struct ContainerStatus {
 #[derive(Clone, Debug, Default, Deserialize)]
 struct State {
     terminated: Option<Terminated>,
+    waiting: Option<Waiting>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Waiting {
+    pub reason: String,
+    pub message: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Terminated {
     exit_code: i32,
+    reason: String,
     message: String,
 }
 
 impl PodStatus {
     /// What the helper of this name last said: its report, or the cause of its failure.
     pub fn report_of(&self, helper: &str) -> Option<Result<Report, &str>> {
-        let status = self.init_container_statuses.iter().find(|status| status.name == helper)?;
+        let status = self.of(helper)?;
         let ended = status.state.terminated.as_ref().or(status.last_state.terminated.as_ref())?;
-        if ended.exit_code == 0 { serde_json::from_str(&ended.message).ok().map(Ok) } else { Some(Err(&ended.message)) }
+        let cause = if ended.message.is_empty() { &ended.reason } else { &ended.message };
+        if ended.exit_code == 0 { serde_json::from_str(&ended.message).ok().map(Ok) } else { Some(Err(cause)) }
+    }
+
+    /// Why this init container does not start, unless it merely waits its turn.
+    pub fn obstacle_of(&self, helper: &str) -> Option<&Waiting> {
+        self.of(helper)?.state.waiting.as_ref().filter(|waiting| waiting.reason != "PodInitializing")
+    }
+
+    fn of(&self, helper: &str) -> Option<&ContainerStatus> {
+        self.init_container_statuses.iter().find(|status| status.name == helper)
     }
 }
 
 impl StoredPod {
-    pub fn record(&self, exemptions: &Exemptions) -> PodRecord {
-        let (pod, status) = (&self.pod, &self.status);
-        let injected = Injected::find(pod);
+    /// Whether it has finished or is on its way out.
+    pub fn has_ended(&self) -> bool {
+        self.leaving || matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    fn reports(&self) -> Vec<Report> {
         // A pod's author can make any number of containers look like ours.
-        let helpers = pod.spec.init_containers.iter().filter(|it| injected::is_helper(it)).take(MAX_CONTAINERS + 1);
-        let reports: Vec<_> = helpers.filter_map(|helper| status.report_of(&helper.name)?.ok()).collect();
+        let helpers =
+            self.pod.spec.init_containers.iter().filter(|it| injected::is_helper(it)).take(MAX_CONTAINERS + 1);
+        helpers.filter_map(|helper| self.status.report_of(&helper.name)?.ok()).collect()
+    }
+
+    /// Like `PodRecord::bundles`, for a pod that `rootgraft inject` prepared.
+    pub fn offline_bundles(&self) -> Vec<(String, Option<String>)> {
+        let injected = Injected::find(&self.pod);
+        let is_roots = |name: &&str| name.starts_with(names::OFFLINE) && !name.contains(names::OFFLINE_COMPLETE);
+        bundles_got(
+            injected.bundles().filter(is_roots).filter(|name| is_dns_subdomain(name)),
+            &self.reports(),
+            &injected,
+        )
+    }
+
+    pub fn record(&self, exemptions: &Exemptions) -> PodRecord {
+        let (pod, status, reports) = (&self.pod, &self.status, self.reports());
+        let injected = Injected::find(pod);
         let ready = status.conditions.iter().any(|condition| condition.kind == "Ready" && condition.status == "True");
         let stores = pod.spec.init_containers.iter().filter(|it| it.name.starts_with(names::STORE)).count();
         let skipped = Skipped::in_pod(pod, exemptions);
         let has_gaps = |container| !gaps::of(pod, &injected, container).is_empty();
-        let mut bundles = Vec::new();
-        let admitted = injected.admitted_digests();
         let (projections, names): (Vec<_>, Vec<_>) =
             ours(injected.bundles()).into_iter().partition(|name| name.starts_with(names::PROJECTED));
-        for name in names {
-            let mut got: Vec<_> =
-                reports.iter().filter_map(|report| report.bundles.get(name)).map(|digest| Some(kept(digest))).collect();
-            if got.is_empty() {
-                got.push(admitted.get(name).map(|&digest| kept(digest)));
-            }
-            bundles.extend(got.into_iter().map(|digest| (name.to_owned(), digest)));
-        }
-        bundles.dedup();
-        bundles.shrink_to_fit();
-
         let sources = pod.all_containers().flat_map(|container| container.env_from.iter());
         let has_few_labels = pod.labels().len() <= MAX_LABELS;
         PodRecord {
             labels: if has_few_labels { pod.labels().clone() } else { Labels::new() },
-            bundles,
+            bundles: bundles_got(names.into_iter(), &reports, &injected),
             has_helpers: pod.spec.init_containers.iter().any(injected::is_helper),
             projection: projections.first().map(|&name| name.into()),
             variables: ours(sources.filter_map(injected::variables_config_map)).into_iter().map(Into::into).collect(),
             settings: pod.annotation(injected::SETTINGS).map(kept),
             counts: has_few_labels
-                && !self.leaving
-                && !matches!(status.phase.as_str(), "Succeeded" | "Failed")
+                && !self.has_ended()
                 && skip::pod(pod, &injected, exemptions).is_none()
                 && skipped.others().next().is_some(),
             ready,
@@ -164,6 +189,26 @@ impl StoredPod {
             owner: self.owner.as_ref().map(|(kind, name)| (kept(kind), kept(name))),
         }
     }
+}
+
+/// A helper's report beats what admission expected.
+fn bundles_got<'a>(
+    names: impl Iterator<Item = &'a str>,
+    reports: &[Report],
+    injected: &Injected,
+) -> Vec<(String, Option<String>)> {
+    let (mut bundles, admitted) = (Vec::new(), injected.admitted_digests());
+    for name in names {
+        let mut got: Vec<_> =
+            reports.iter().filter_map(|report| report.bundles.get(name)).map(|digest| Some(kept(digest))).collect();
+        if got.is_empty() {
+            got.push(admitted.get(name).map(|&digest| kept(digest)));
+        }
+        bundles.extend(got.into_iter().map(|digest| (name.to_owned(), digest)));
+    }
+    bundles.dedup();
+    bundles.shrink_to_fit();
+    bundles
 }
 
 /// Each name once. One that no ConfigMap can have is left out.

@@ -189,7 +189,7 @@ fn complete_store(
         // Each version has public roots of its own.
         let public = has_public_roots.then_some(env!("CARGO_PKG_VERSION"));
         let parts: String = selection.rooted().filter_map(|offer| offer.digest).chain(public).collect();
-        format!("{}{owner}-complete-{}", names::OFFLINE, digest(parts.as_bytes()))
+        format!("{}{owner}{}{}", names::OFFLINE, names::OFFLINE_COMPLETE, digest(parts.as_bytes()))
     } else {
         names::projection(selection.rooted().map(|offer| offer.policy.config_map.as_str()), has_public_roots)
     };

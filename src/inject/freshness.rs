@@ -11,8 +11,8 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::k8s::caches::Caches;
+use crate::k8s::pages::read_page;
 use crate::k8s::per_namespace::PerNamespace;
-use crate::k8s::watch::read_page;
 use crate::k8s::{Remote, policy_api};
 use crate::policy::object::PolicyObject;
 

@@ -22,6 +22,8 @@ pub const NAME: &str = "rootgraft";
 pub const STALLED: &str = "rootgraft.dev/stalled";
 /// Which pod features the holder has chosen, and why.
 pub const POD_FEATURES: &str = "rootgraft.dev/pod-features";
+/// The holder's `Installation` as JSON, by which the commands judge pods as it does.
+pub const INSTALLATION: &str = "rootgraft.dev/installation";
 /// It is longer than any one call may take.
 const STALLED_AFTER: Duration = Duration::from_secs(15);
 /// Others take over when the Lease has not changed for this long by their own clocks, so skew does not matter.
@@ -31,10 +33,13 @@ const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 /// The pause between tries. It does not grow after failures, or the holder would miss its deadline.
 const PERIOD: Duration = Duration::from_secs(2);
 
+/// More annotations for the Lease.
+pub type Notes = Box<dyn Fn() -> Vec<(&'static str, String)> + Send + Sync>;
+
 pub struct Election {
     api: Api<Lease>,
     metrics: Arc<Metrics>,
-    describe_features: Box<dyn Fn() -> String + Send + Sync>,
+    notes: Notes,
     identity: String,
     /// The Lease as last seen, and since when it has been so.
     seen: (LeaseSpec, Instant),
@@ -42,16 +47,11 @@ pub struct Election {
 }
 
 impl Election {
-    pub fn new(
-        client: Client,
-        namespace: &str,
-        metrics: Arc<Metrics>,
-        describe_features: Box<dyn Fn() -> String + Send + Sync>,
-    ) -> Self {
+    pub fn new(client: Client, namespace: &str, metrics: Arc<Metrics>, notes: Notes) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.to_owned());
         let identity = format!("{host}_{:016x}", RandomState::new().hash_one(()));
         let seen = (LeaseSpec::default(), Instant::now());
-        Self { api: Api::namespaced(client, namespace), metrics, describe_features, identity, seen, failing: false }
+        Self { api: Api::namespaced(client, namespace), metrics, notes, identity, seen, failing: false }
     }
 
     /// Runs `lead` whenever this replica holds the Lease. Returns only if `lead` does.
@@ -134,7 +134,7 @@ impl Election {
         let stalls: Vec<_> = stalls.map(|(controller, time)| format!("{controller} for {}s", time.as_secs())).collect();
         lease.annotations_mut().remove(STALLED);
         lease.annotations_mut().extend((!stalls.is_empty()).then(|| (STALLED.into(), stalls.join(", "))));
-        lease.annotations_mut().insert(POD_FEATURES.into(), (self.describe_features)());
+        lease.annotations_mut().extend((self.notes)().into_iter().map(|(key, note)| (key.into(), note)));
         if exists {
             bounded(self.api.replace(NAME, &PostParams::default(), &lease)).await?;
         } else {

@@ -9,10 +9,9 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::{AsyncBufReadExt, StreamExt};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::Client;
 use kube::api::{ListParams, WatchParams};
-use kube::core::{Request, Status};
+use kube::core::Request;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -20,13 +19,11 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
-use super::request::{Failure, bounded, within};
+use super::pages::{Heading, Pages, parse};
+use super::request::{Failure, bounded};
 use crate::metrics::Metrics;
 use crate::metrics::stalls::Stallable;
 
-const PAGE_OBJECTS: u32 = 100;
-/// A larger page is asked for again with a tenth as many objects. No single object is this large.
-const PAGE_BYTES: usize = 8 << 20;
 /// The first try at a list has this long for each page. Later tries have longer, in case the cluster is just slow.
 const FIRST_PAGE_DEADLINE: Duration = Duration::from_secs(8);
 const LATER_PAGE_DEADLINE: Duration = Duration::from_secs(30);
@@ -52,13 +49,13 @@ pub struct Seen<'a> {
     /// Empty for a cluster-scoped object.
     pub namespace: String,
     pub name: String,
-    json: &'a str,
+    json: &'a [u8],
 }
 
 impl Seen<'_> {
     /// One object that does not fit must not stop a watch. The cause is not logged, since it may quote the object.
     pub fn parse<T: DeserializeOwned>(&self) -> Option<T> {
-        let parsed = serde_json::from_str(self.json).ok();
+        let parsed = serde_json::from_slice(self.json).ok();
         if parsed.is_none() {
             warn!(namespace = self.namespace, name = self.name, "cannot read an object, so it is ignored");
         }
@@ -83,32 +80,10 @@ pub struct Feed {
 }
 
 #[derive(Deserialize)]
-struct Page<'a> {
-    metadata: Heading,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Deserialize)]
 struct Line<'a> {
     #[serde(rename = "type")]
     kind: &'a str,
     object: &'a RawValue,
-}
-
-#[derive(Deserialize)]
-struct Headed {
-    metadata: Heading,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Heading {
-    namespace: String,
-    name: String,
-    resource_version: String,
-    #[serde(rename = "continue")]
-    next_page: String,
 }
 
 /// Since when the feed has been behind the cluster.
@@ -174,10 +149,9 @@ impl<S: FnMut(Sighting)> Follower<'_, S> {
 
     async fn list_first_served(&mut self) -> Result<(), Failure> {
         for path in &self.feed.paths {
-            let request = Request::new(path);
-            match self.list(&request).await {
+            match self.list(path).await {
                 Ok(version) => {
-                    (self.position, self.was_unserved) = (Some((request, version)), false);
+                    (self.position, self.was_unserved) = (Some((Request::new(path), version)), false);
                     self.page_deadline = FIRST_PAGE_DEADLINE;
                     return Ok(());
                 }
@@ -198,34 +172,21 @@ impl<S: FnMut(Sighting)> Follower<'_, S> {
     }
 
     /// Returns the version to watch from.
-    async fn list(&mut self, request: &Request) -> Result<String, Failure> {
+    async fn list(&mut self, path: &str) -> Result<String, Failure> {
         let (label_selector, field_selector) = (self.feed.labels.map(Into::into), self.feed.fields.clone());
-        let mut parameters = ListParams { label_selector, field_selector, ..ListParams::default() };
-        let mut objects = if self.feed.changes_only { 1 } else { PAGE_OBJECTS };
+        let mut pages = Pages::new(path, ListParams { label_selector, field_selector, ..ListParams::default() });
         (self.see)(Sighting::ListBegins);
-        loop {
-            parameters.limit = Some(objects);
-            let call =
-                if self.feed.changes_only { request.list_metadata(&parameters) } else { request.list(&parameters) };
-            let limit = if objects > 1 { PAGE_BYTES } else { usize::MAX };
-            let Some(body) = within(self.page_deadline, read_page(self.client, call, limit)).await? else {
-                objects = objects.div_ceil(10);
-                continue;
-            };
-            let page: Page = parse(&body)?;
-            for object in page.items.into_iter().flatten().filter(|_| !self.feed.changes_only) {
-                (self.see)(Sighting::Present(seen(object)?.0));
+        if self.feed.changes_only {
+            pages.skip(self.client, self.page_deadline).await?;
+        }
+        while let Some(objects) = pages.next(self.client, self.page_deadline).await? {
+            for object in objects {
+                (self.see)(Sighting::Present(seen(&object)?.0));
                 tokio::task::yield_now().await;
             }
-            if page.metadata.next_page.is_empty() || self.feed.changes_only {
-                (self.see)(Sighting::ListEnds);
-                return Ok(page.metadata.resource_version);
-            }
-            if body.len() < PAGE_BYTES / 4 {
-                objects = PAGE_OBJECTS.min(objects * 2);
-            }
-            parameters.continue_token = Some(page.metadata.next_page);
         }
+        (self.see)(Sighting::ListEnds);
+        Ok(pages.version)
     }
 
     async fn watch(&mut self, request: &Request, version: &mut String) -> Result<(), Failure> {
@@ -251,7 +212,7 @@ impl<S: FnMut(Sighting)> Follower<'_, S> {
             if kind == "ERROR" {
                 return Err(kube::Error::Api(parse(object.get().as_bytes())?).into());
             }
-            let (object, its_version) = seen(object)?;
+            let (object, its_version) = seen(object.get().as_bytes())?;
             *version = its_version;
             match kind {
                 "ADDED" | "MODIFIED" => (self.see)(Sighting::Present(object)),
@@ -263,31 +224,8 @@ impl<S: FnMut(Sighting)> Follower<'_, S> {
     }
 }
 
-/// `None` if the page is longer than `limit`.
-pub async fn read_page(
-    client: &Client,
-    call: Result<hyper::Request<Vec<u8>>, kube::core::request::Error>,
-    limit: usize,
-) -> kube::Result<Option<bytes::Bytes>> {
-    let (head, body) = client.send(call.map_err(kube::Error::BuildRequest)?.map(Into::into)).await?.into_parts();
-    let body = match Limited::new(body, limit).collect().await {
-        Ok(body) => body.to_bytes(),
-        Err(error) if error.is::<LengthLimitError>() => return Ok(None),
-        Err(error) => return Err(kube::Error::Service(error)),
-    };
-    if head.status.is_success() {
-        return Ok(Some(body));
-    }
-    let status = serde_json::from_slice(&body).unwrap_or_else(|_| Status::failure(&head.status.to_string(), ""));
-    Err(kube::Error::Api(status.with_code(head.status.as_u16()).boxed()))
-}
-
 /// The object and its version.
-fn seen(object: &RawValue) -> Result<(Seen<'_>, String), Failure> {
-    let Headed { metadata: Heading { namespace, name, resource_version, .. } } = parse(object.get().as_bytes())?;
-    Ok((Seen { namespace, name, json: object.get() }, resource_version))
-}
-
-fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Failure> {
-    Ok(serde_json::from_slice(json).map_err(kube::Error::SerdeError)?)
+fn seen(json: &[u8]) -> Result<(Seen<'_>, String), Failure> {
+    let Heading { namespace, name, resource_version } = Heading::of(json)?;
+    Ok((Seen { namespace, name, json }, resource_version))
 }

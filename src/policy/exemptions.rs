@@ -3,6 +3,8 @@
 use std::str::FromStr;
 use std::sync::LazyLock;
 
+use serde::{Deserialize, Serialize};
+
 use super::syntax::wildcard_matches;
 use crate::api::selector::Labels;
 
@@ -25,17 +27,21 @@ const BUILT_IN: [(&str, &str); 6] = [
 const POD_NAME: &str = "metadata.name";
 
 static BUILT_IN_RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
-    BUILT_IN.into_iter().filter_map(|(text, reason)| Some(Rule { reason, ..text.parse().ok()? })).collect()
+    BUILT_IN
+        .into_iter()
+        .filter_map(|(text, reason)| Some(Rule { reason: Some(reason), ..text.parse().ok()? }))
+        .collect()
 });
 
 /// `LABEL[=VALUE][:CONTAINER]`. The value and the container may hold wildcards.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rule {
     key: String,
     value: String,
     /// Without one, the rule is for the whole pod.
     container: Option<String>,
-    reason: &'static str,
+    #[serde(skip)]
+    reason: Option<&'static str>,
 }
 
 /// What a rule looks at.
@@ -60,19 +66,23 @@ impl FromStr for Rule {
             && container.is_none_or(|name| !name.is_empty() && is_made_of(name, "-*?"));
         let (key, value, container) = (key.into(), value.into(), container.map(Into::into));
         is_valid
-            .then_some(Self { key, value, container, reason: "--leave-alone names it" })
+            .then_some(Self { key, value, container, reason: None })
             .ok_or("expected LABEL[=VALUE][:CONTAINER], such as app=backup or example.com/job:setup-*")
     }
 }
 
 impl Rule {
+    fn reason(&self) -> &'static str {
+        self.reason.unwrap_or("--leave-alone names it")
+    }
+
     fn selects(&self, pod: PodIdentity) -> bool {
         let found = if self.key == POD_NAME { pod.name } else { pod.labels.get(&self.key).map(String::as_str) };
         found.is_some_and(|found| wildcard_matches(&self.value, found))
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Exemptions {
     /// Containers of any pod, by name.
     pub containers: Vec<String>,
@@ -87,7 +97,7 @@ impl Exemptions {
 
     /// Why the whole pod is left alone, if it is.
     pub fn of_pod(&self, pod: PodIdentity) -> Option<&'static str> {
-        self.rules().find(|rule| rule.container.is_none() && rule.selects(pod)).map(|rule| rule.reason)
+        self.rules().find(|rule| rule.container.is_none() && rule.selects(pod)).map(Rule::reason)
     }
 
     /// Why one of its containers is, if it is.
@@ -96,7 +106,7 @@ impl Exemptions {
             return Some("the server's --skip-containers names it");
         }
         let names_it = |rule: &Rule| rule.container.as_ref().is_some_and(|pattern| wildcard_matches(pattern, name));
-        self.rules().find(|rule| names_it(rule) && rule.selects(pod)).map(|rule| rule.reason)
+        self.rules().find(|rule| names_it(rule) && rule.selects(pod)).map(Rule::reason)
     }
 
     fn rules(&self) -> impl Iterator<Item = &Rule> {

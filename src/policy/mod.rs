@@ -19,7 +19,8 @@ pub mod settings;
 pub mod syntax;
 
 /// What the installer decided.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Installation {
     /// Ours.
     pub namespace: String,

@@ -13,6 +13,8 @@ pub const VARIABLES: &str = "rootgraft-variables-";
 pub const PROJECTED: &str = "rootgraft-projected-";
 /// `rootgraft inject` writes these. They are the user's: the server neither guards nor removes them.
 pub const OFFLINE: &str = "rootgraft-offline-";
+/// Stands in the name of one that is a complete store.
+pub const OFFLINE_COMPLETE: &str = "-complete-";
 pub const OFFLINE_VARIABLES: &str = "rootgraft-offline-variables-";
 /// The key under which a ConfigMap holds its PEM.
 pub const BUNDLE_KEY: &str = "bundle.pem";

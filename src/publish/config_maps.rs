@@ -8,6 +8,7 @@ use kube::Api;
 use kube::api::{DeleteParams, PostParams};
 use kube::core::ObjectMeta;
 
+use super::history::{self, Held};
 use super::plan::Write;
 use super::publisher::ConfigMaps;
 use crate::k8s::request::{Failure, bounded};
@@ -19,11 +20,17 @@ use crate::policy::names::Contents;
 const NOT_BACKED_UP: &str = "velero.io/exclude-from-backup=true";
 
 impl ConfigMaps for Remote {
-    async fn write(&self, namespace: &str, name: &str, write: &Write) -> Result<(), Failure> {
+    async fn write(&self, namespace: &str, name: &str, write: &Write, held: &Held) -> Result<(), Failure> {
         let api = Api::<ConfigMap>::namespaced(self.client.clone(), namespace);
         let delete = || async { bounded(api.delete_opt(name, &DeleteParams::default())).await.map(drop) };
         let Some(contents) = write.contents() else { return delete().await };
-        let (object, parameters) = (object(name, Some(&contents)), parameters(false));
+        let (mut object, parameters) = (object(name, Some(&contents)), parameters(false));
+        if write.exists
+            && *held != Held::ByNoPod
+            && let Some(present) = bounded(api.get_opt(name)).await?
+        {
+            object.metadata.annotations = history::annotations_after(&present, &write.fingerprint, held);
+        }
         if !write.exists {
             match bounded(api.create(&parameters, &object)).await {
                 // It has lost our label, or the cache is behind.

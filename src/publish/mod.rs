@@ -2,6 +2,7 @@
 
 pub mod config_maps;
 pub mod guard;
+pub mod history;
 mod named;
 pub mod plan;
 pub mod projections;

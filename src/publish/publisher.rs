@@ -3,7 +3,7 @@
 //! It has two queues. Planning a namespace makes no API call, so it is always up to date. Each write then waits its
 //! turn, and is looked up in the plan only when that comes, so it always carries the latest contents.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::warn;
 
+use super::history::Held;
 use super::named::NamedConfigMaps;
 use super::plan::{Payload, Place, Write};
 use crate::bundle::complete::Fingerprints;
@@ -28,7 +29,13 @@ const WIDTH: Width = Width { total: 8, per_namespace: 2, per_cluster_policy: 6 }
 const PATIENCE: Duration = Duration::from_secs(15);
 
 pub trait ConfigMaps: Sync {
-    fn write(&self, namespace: &str, name: &str, write: &Write) -> impl Future<Output = Result<(), Failure>> + Send;
+    fn write(
+        &self,
+        namespace: &str,
+        name: &str,
+        write: &Write,
+        held: &Held,
+    ) -> impl Future<Output = Result<(), Failure>> + Send;
 }
 
 struct Planned {
@@ -165,7 +172,7 @@ impl Publisher {
         if let Some(rest) = rest_of(write.delay, since) {
             return Ending::AgainAfter(rest);
         }
-        let failure = config_maps.write(&namespace, &name, &write).await.err();
+        let failure = config_maps.write(&namespace, &name, &write, &self.held(board, &namespace, &name)).await.err();
         let note_outcome = |planned: &mut Planned| std::mem::replace(&mut planned.has_failed, failure.is_some());
         let Some(had_failed) = self.with_planned(&namespace, &name, note_outcome) else { return Ending::Done };
         if let Some(policy) = bundle_owner(&name, &write) {
@@ -179,6 +186,18 @@ impl Publisher {
             self.replan(&namespace, When::InTurn);
         }
         Ending::from(&failure)
+    }
+
+    fn held(&self, board: &Board, namespace: &str, name: &str) -> Held {
+        let (knows_all_pods, pods) = (board.pods.is_listed(), self.named.lock().pods(namespace, name));
+        if names::publisher_of(name, namespace).is_none() || (knows_all_pods && pods.is_empty()) {
+            return Held::ByNoPod;
+        }
+        let mut digests = BTreeSet::new();
+        for pod in pods.iter().filter_map(|pod| board.pods.get(namespace, pod)) {
+            digests.extend(pod.digests_of(name).map(String::from));
+        }
+        if knows_all_pods { Held::Digests(digests) } else { Held::Unknown }
     }
 
     fn with_planned<T>(&self, namespace: &str, name: &str, action: impl FnOnce(&mut Planned) -> T) -> Option<T> {

@@ -338,7 +338,7 @@ mod tests {
             cert_validity: day,
             trust_delay: day,
         };
-        let mut election = Election::new(client.clone(), "ours", Arc::default(), Box::new(String::new));
+        let mut election = Election::new(client.clone(), "ours", Arc::default(), Box::new(Vec::new));
         tokio::select! {
             () = Keeper::new(client, "ours", settings, Arc::default()).run() => {}
             () = election.run(std::future::pending) => {}

@@ -1,12 +1,11 @@
 //! Kubernetes objects and waits that the tests of policies share.
 
 use std::fmt::Debug;
-use std::process::{Command, Output};
 
 use serde_json::{Value, json};
 
 use crate::support::http::Reply;
-use crate::support::{ControlPlane, ROOTGRAFT, eventually};
+use crate::support::{ControlPlane, eventually};
 
 pub const OWN: &str = "rootgraft-system";
 pub const LABEL_POLICIES: &str = "/apis/rootgraft.dev/v1/namespacelabelpolicies";
@@ -46,6 +45,12 @@ pub fn roots_of(pod: &Value) -> Vec<&str> {
         .flat_map(|volume| items(&volume["projected"]["sources"]))
         .filter_map(|source| source["configMap"]["name"].as_str())
         .collect()
+}
+
+/// The part of a pod's status that says so.
+fn helpers_in(pod: &Value, state: &Value) -> Value {
+    let status = |helper: &Value| json!({"name": helper["name"], "image": helper["image"], "imageID": "", "ready": false, "restartCount": 0, "state": state});
+    json!({"initContainerStatuses": items(&pod["spec"]["initContainers"]).iter().map(status).collect::<Value>()})
 }
 
 pub fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
@@ -149,6 +154,34 @@ impl ControlPlane {
         })
     }
 
+    /// Waits until the policy's spec has been published, and a new pod gets that. Returns such a pod.
+    #[track_caller]
+    pub fn admits_with(&self, namespace: &str, policy: &str) -> Value {
+        let status = self.status(policy, |status| condition(status, "Ready")["status"] == "True");
+        let entry = ["configMap", "bundleDigest"].map(|field| status[field].as_str().unwrap()).join("=");
+        eventually("a new pod gets it", || {
+            self.dry_run(namespace, &pod("probe")).ok().filter(|pod| pod.to_string().contains(&entry))
+        })
+    }
+
+    /// `change` is merged into a plain one.
+    #[track_caller]
+    pub fn pod(&self, namespace: &str, name: &str, change: &Value) -> Value {
+        let mut pod = pod(name);
+        json_patch::merge(&mut pod, change);
+        self.create(&core(namespace, "pods"), &pod)
+    }
+
+    /// As a kubelet would, gives each init container this state.
+    pub fn set_helpers(&self, pod: &Value, state: &Value) {
+        let [namespace, name] = ["namespace", "name"].map(|field| pod["metadata"][field].as_str().unwrap());
+        self.patch(&core(namespace, &format!("pods/{name}/status")), &json!({"status": helpers_in(pod, state)}));
+    }
+
+    pub fn helpers_report(&self, pod: &Value, report: &Value) {
+        self.set_helpers(pod, &json!({"terminated": {"exitCode": 0, "message": report.to_string()}}));
+    }
+
     pub fn bundle(&self, namespace: &str, config_map: &str) -> Option<String> {
         Some(
             self.try_get(&core(namespace, &format!("configmaps/{config_map}"))).ok()?["data"]["bundle.pem"]
@@ -181,9 +214,5 @@ impl ControlPlane {
     pub fn events(&self, reason: &str) -> Vec<String> {
         let events = self.get(&format!("/api/v1/events?fieldSelector=reason%3D{reason}"));
         items(&events["items"]).iter().map(|event| event["message"].as_str().unwrap().into()).collect()
-    }
-
-    pub fn cli(&self, arguments: &[&str]) -> Output {
-        Command::new(ROOTGRAFT).env_clear().env("KUBECONFIG", self.kubeconfig()).args(arguments).output().unwrap()
     }
 }

@@ -86,9 +86,6 @@ fn workloads_restart_once_for_each_real_change() {
 fn the_helpers_report_beats_admissions_digest(cluster: &ControlPlane, bare: &Value, digest: &Value) {
     let is_stale = |status: &Value| items(&status["stalePodNames"]).contains(&json!("shop/bare"));
     cluster.status("shop/p", is_stale);
-    let helper = &bare["spec"]["initContainers"][1];
-    let ended = json!({"exitCode": 0, "message": json!({"bundles": {"rootgraft-local-p": digest}}).to_string()});
-    let status = json!({"name": helper["name"], "image": helper["image"], "imageID": "", "ready": true, "restartCount": 0, "state": {"terminated": ended}});
-    cluster.patch(&core("shop", "pods/bare/status"), &json!({"status": {"initContainerStatuses": [status]}}));
+    cluster.helpers_report(bare, &json!({"bundles": {"rootgraft-local-p": digest}}));
     cluster.status("shop/p", |status| !is_stale(status));
 }

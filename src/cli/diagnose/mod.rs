@@ -1,24 +1,33 @@
 //! The commands that ask a cluster what is wrong. They read it with the user's own rights, not through the server.
 
 pub mod explain;
+mod known;
+mod listing;
+pub mod plan;
+pub mod pods;
 mod probes;
 pub mod status;
+mod survey;
 pub mod wait;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::core::Request;
 use kube::{Api, Client, Config};
+use serde::de::DeserializeOwned;
 
-use crate::k8s::request::bounded;
+use crate::k8s::pages::{Pages, parse};
+use crate::k8s::request::{Failure, bounded};
 use crate::k8s::{client, policy_api};
 use crate::labels::NAME_LABEL;
 use crate::policy::object::PolicyObject;
+
+const PAGE_DEADLINE: Duration = Duration::from_secs(30);
 
 /// kubectl's flags.
 #[derive(clap::Args)]
@@ -85,11 +94,24 @@ impl Installed {
 }
 
 async fn list_policies(client: &Client, kind: &str, namespace: Option<&str>) -> Result<Vec<PolicyObject>> {
-    #[derive(serde::Deserialize)]
-    struct PolicyList {
-        items: Vec<PolicyObject>,
+    let pages = Pages::new(policy_api(client, kind, namespace).resource_url(), ListParams::default());
+    list(client, pages).await.with_context(|| format!("cannot list {kind} objects"))
+}
+
+async fn list<T: DeserializeOwned>(client: &Client, mut pages: Pages) -> Result<Vec<T>, Failure> {
+    let mut all = Vec::new();
+    while let Some(objects) = pages.next(client, PAGE_DEADLINE).await? {
+        for object in objects {
+            all.push(parse(&object)?);
+        }
     }
-    let call = Request::new(policy_api(client, kind, namespace).resource_url()).list(&ListParams::default())?;
-    let listed = bounded(client.request::<PolicyList>(call)).await;
-    Ok(listed.with_context(|| format!("cannot list {kind} objects"))?.items)
+    Ok(all)
+}
+
+/// `None` for what the user may not read.
+fn if_permitted<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if Failure::code_of(&error) == Some(403) => Ok(None),
+        other => other.map(Some),
+    }
 }

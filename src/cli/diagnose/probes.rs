@@ -5,6 +5,8 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
 use serde_json::{Value, json};
 
 use crate::api::GROUP;
+use crate::api::selector::Labels;
+use crate::fleet::record::StoredPod;
 use crate::inject::injected::SETTINGS;
 use crate::k8s::dynamic_api;
 use crate::k8s::request::{Failure, bounded};
@@ -29,6 +31,7 @@ async fn dry_run(
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
     let mut dynamic = DynamicObject::new(object["metadata"]["name"].as_str().unwrap_or(NAME), &resource);
     dynamic.metadata.annotations = serde_json::from_value(object["metadata"]["annotations"].take()).ok();
+    dynamic.metadata.labels = serde_json::from_value(object["metadata"]["labels"].take()).ok();
     dynamic.data = object.get_mut("spec").map_or_else(|| json!({}), |spec| json!({"spec": spec.take()}));
     bounded(
         dynamic_api(client, namespace, &resource).create(&PostParams { dry_run: true, field_manager: None }, &dynamic),
@@ -63,18 +66,25 @@ pub async fn config_maps(client: &Client, namespace: &str) -> Outcome {
     }
 }
 
-/// It fails open, so success proves nothing. But whatever the policies say, it replaces or removes our annotation.
 pub async fn pods(client: &Client, namespace: &str) -> Outcome {
+    new_pod(client, namespace, &Labels::new()).await.err().unwrap_or(Outcome::Answers)
+}
+
+/// A pod with these labels as the webhook leaves it. That fails open, so success proves nothing. But whatever the
+/// policies say, it replaces or removes our annotation.
+pub async fn new_pod(client: &Client, namespace: &str, labels: &Labels) -> Result<StoredPod, Outcome> {
     let restricted = json!({
         "runAsNonRoot": true, "allowPrivilegeEscalation": false,
         "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
     });
     let container = json!({"name": "app", "image": NAME, "securityContext": restricted});
-    let pod = json!({"metadata": {"annotations": {SETTINGS: NAME}}, "spec": {"containers": [container]}});
+    let pod =
+        json!({"metadata": {"labels": labels, "annotations": {SETTINGS: NAME}}, "spec": {"containers": [container]}});
     match dry_run(client, ("", "v1", "Pod"), Some(namespace), pod).await {
         Ok(pod) if pod.metadata.annotations.iter().flatten().any(|(_, value)| value == NAME) => {
-            Outcome::Fails("a pod was admitted without the webhook seeing it, so new pods get no trust".into())
+            Err(Outcome::Fails("a pod was admitted without the webhook seeing it, so new pods get no trust".into()))
         }
-        outcome => reached(outcome),
+        Ok(pod) => serde_json::from_value(json!(pod)).map_err(|cause| Outcome::Untried(cause.to_string())),
+        refused => Err(reached(refused)),
     }
 }

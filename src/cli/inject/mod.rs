@@ -1,6 +1,7 @@
 //! `rootgraft inject`: the webhook's change, made to files.
 
 pub mod documents;
+pub mod objects;
 mod policies;
 mod workloads;
 
@@ -12,6 +13,7 @@ use anyhow::{Context, Result};
 use self::documents::Document;
 use self::policies::PolicyFiles;
 use self::workloads::Injector;
+use super::output::fold;
 use crate::inject::Options;
 use crate::inject::features::PodFeatures;
 use crate::inject::mounting::FIXED_RUNTIME_CLASSES;
@@ -71,7 +73,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut injector = Injector::new(&policies, &options, args.pod_features, &manifests);
 
     warnings.extend(manifests.is_empty().then(|| "the input holds no objects".into()));
-    let mut output = Vec::new();
+    let (mut output, mut remarks) = (Vec::new(), Vec::new());
     for document in manifests {
         let place = document.place.clone();
         match injector.inject(&document.object).with_context(|| place.clone())? {
@@ -80,9 +82,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
             }
             None => output.push(document),
         }
-        warnings.extend(injector.warnings.drain(..).map(|warning| format!("{place}: {warning}")));
+        remarks.extend(injector.warnings.drain(..).map(|(title, warning)| (format!("{place}: {title}"), warning)));
     }
-    for warning in warnings {
+    for warning in warnings.into_iter().chain(fold(remarks).iter().map(|(who, what)| format!("{who}: {what}"))) {
         eprintln!("warning: {}", super::printable(&warning));
     }
     super::print(&match args.output {

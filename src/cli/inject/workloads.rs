@@ -38,7 +38,8 @@ pub struct Injector<'a> {
     policies: &'a PolicyFiles,
     options: &'a Options,
     features: PodFeatures,
-    pub warnings: Vec<String>,
+    /// Each with the object that it is about.
+    pub warnings: Vec<(String, String)>,
     /// The ConfigMaps in the output, by namespace and name.
     config_maps: HashSet<(String, String)>,
     /// A digest of each namespace's first workload. As part of the ConfigMaps' names, it keeps two Helm releases in
@@ -50,8 +51,9 @@ impl<'a> Injector<'a> {
     pub fn new(policies: &'a PolicyFiles, options: &'a Options, features: PodFeatures, manifests: &[Document]) -> Self {
         let objects = manifests.iter().flat_map(|document| documents::objects(&document.object));
         let config_maps = objects.filter(|object| object["kind"] == "ConfigMap");
-        let config_maps =
-            config_maps.map(|object| (policies.namespace_of(&object).into(), name_of(&object).into())).collect();
+        let config_maps = config_maps
+            .map(|object| (policies.objects.namespace_of(&object).into(), name_of(&object).into()))
+            .collect();
         Self { policies, options, features, warnings: Vec::new(), config_maps, owners: HashMap::new() }
     }
 
@@ -68,10 +70,9 @@ impl<'a> Injector<'a> {
             } else if object.pointer("/spec/template/spec/containers").or(object.pointer("/spec/containers")).is_some()
             {
                 let (version, kind) = (&object["apiVersion"], &object["kind"]);
-                self.warnings.push(format!(
-                    "{} seems to hold a pod, but kind {kind} of {version} is not known, so it is left alone",
-                    name_of(&object)
-                ));
+                let warning =
+                    format!("it seems to hold a pod, but kind {kind} of {version} is not known, so it is left alone");
+                self.warnings.push((name_of(&object).into(), warning));
             }
             output.push(object);
         }
@@ -82,14 +83,14 @@ impl<'a> Injector<'a> {
     fn inject_pod(&mut self, object: &mut Value, pointer: &str, title: &str) -> Result<Vec<Value>> {
         let policies = self.policies;
         let (namespace, written_namespace) =
-            (policies.namespace_of(object).to_owned(), object["metadata"]["namespace"].clone());
+            (policies.objects.namespace_of(object).to_owned(), object["metadata"]["namespace"].clone());
         let template = object
             .pointer_mut(pointer)
             .with_context(|| format!("it has no {}", pointer.trim_start_matches('/').replace('/', ".")))?;
         let pod = Pod::deserialize(&*template).context("its pod is not valid")?;
         let injected = Injected::find(&pod);
-        let mut warn = |warning: &str| self.warnings.push(format!("{title}: {warning}"));
-        let known_labels = policies.labels_of(&namespace);
+        let mut warn = |warning: &str| self.warnings.push((title.into(), warning.into()));
+        let known_labels = policies.objects.labels_of(&namespace);
         let (Ok(labels) | Err(labels)) = &known_labels;
         let in_scope = policies.index.in_namespace(&namespace, labels);
         let offers = in_scope.iter().map(|policy| policies.offer(policy)).collect();
@@ -128,8 +129,10 @@ impl<'a> Injector<'a> {
         let namespace = written_namespace.as_str().map(String::from);
         let to_object = |(name, contents): (String, Contents)| {
             if contents.values().map(String::len).sum::<usize>() > MAX_ANNOTATIONS {
-                self.warnings
-                    .push(format!("{title}: ConfigMap {name} is so large that kubectl apply needs --server-side"));
+                self.warnings.push((
+                    title.into(),
+                    format!("ConfigMap {name} is so large that kubectl apply needs --server-side"),
+                ));
             }
             let metadata = ObjectMeta { name: Some(name), namespace: namespace.clone(), ..ObjectMeta::default() };
             Ok(serde_json::to_value(with_contents(metadata, Some(&contents)))?)

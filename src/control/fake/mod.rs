@@ -30,6 +30,7 @@ use crate::policy::id::PolicyId;
 use crate::policy::names::Contents;
 use crate::policy::reference::{Reference, SourceKind};
 use crate::policy::{Installation, names};
+use crate::publish::history::Held;
 use crate::publish::plan::Write;
 use crate::publish::publisher::ConfigMaps;
 use crate::report::reporter::Statuses;
@@ -205,7 +206,7 @@ impl Sources for FakeCluster {
 }
 
 impl ConfigMaps for FakeCluster {
-    async fn write(&self, namespace: &str, name: &str, write: &Write) -> Result<(), Failure> {
+    async fn write(&self, namespace: &str, name: &str, write: &Write, _: &Held) -> Result<(), Failure> {
         self.call(format!("write {namespace}/{name}")).await?;
         self.set_published(namespace, name, write.contents());
         Ok(())

@@ -11,6 +11,7 @@ use super::judge::{Judge, WAIT_FOR_TURN, Webhooks};
 use crate::bundle::admission::judge_sources;
 use crate::bundle::gather::{Audience, Fetched, Gathering};
 use crate::bundle::sources::{Sources, gather};
+use crate::fleet::forecast;
 use crate::k8s::Remote;
 use crate::labels::LabelPolicy;
 use crate::labels::conflicts::label_conflicts;
@@ -19,10 +20,13 @@ use crate::policy::limits;
 use crate::policy::object::PolicyObject;
 use crate::policy::permissions::{lacks, permissions, wider};
 use crate::review::admission::{Request, User, Verdict};
+use crate::text::some_of;
 
 const TIME_FOR_PERMISSIONS: Duration = Duration::from_secs(8);
 /// Sources are read only to warn of them, so a slow one must not cost the request.
 const TIME_FOR_SOURCES: Duration = Duration::from_secs(3);
+/// From the start of the review, so it gets only the time that the checks have left.
+const TIME_FOR_FORECAST: Duration = Duration::from_secs(3);
 const PERMISSIONS_AT_ONCE: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -47,6 +51,7 @@ impl Judge for PolicyWebhook {
         if request.kind.kind == "NamespaceLabelPolicy" {
             return judge_labels(webhooks, &LabelPolicy::new(&object));
         }
+        let began = Instant::now();
         let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
         let Ok(Some(_turn)) = timeout(WAIT_FOR_TURN, webhooks.policy_reviews.take(namespace)).await else {
             return Verdict::deny("too many other policies of this namespace are being checked; try again");
@@ -63,7 +68,7 @@ impl Judge for PolicyWebhook {
         if let Some(refusal) = lack_of_room(webhooks, &policy).filter(|_| grows) {
             return Verdict::deny(refusal);
         }
-        judge_trust(&webhooks.remote, &request.user_info, policy.into()).await
+        judge_trust(webhooks, &request.user_info, policy.into(), began).await
     }
 
     /// A policy's spec stays text until `judge` has measured it.
@@ -78,7 +83,8 @@ fn lack_of_room(webhooks: &Webhooks, policy: &Policy) -> Option<String> {
     limits::lack_of_room(&others.map(|other| other.footprint()).chain([policy.footprint()]).collect::<Vec<_>>())
 }
 
-async fn judge_trust(remote: &Remote, user: &User, policy: Arc<Policy>) -> Verdict {
+async fn judge_trust(webhooks: &Webhooks, user: &User, policy: Arc<Policy>, began: Instant) -> Verdict {
+    let (remote, caches) = (&webhooks.remote, &webhooks.caches);
     let refusals = timeout(TIME_FOR_PERMISSIONS, missing_permissions(remote, user, &policy)).await;
     let refusals = refusals.unwrap_or_else(|_| vec!["the author's permissions could not be checked in time".into()]);
     if !refusals.is_empty() {
@@ -92,10 +98,18 @@ async fn judge_trust(remote: &Remote, user: &User, policy: Arc<Policy>) -> Verdi
         fetched.unwrap_or_else(|| Fetched::Unknown("it took too long".into()))
     };
     let gathering = Gathering::new(policy.clone(), &remote.installation.namespace, Audience::Caller, Timestamp::now());
-    match gather(gathering, fetch).await {
-        Some(gathered) => judge_sources(&policy, gathered, &remote.installation),
-        None => Verdict::deny("the server is stopping; try again"),
+    let Some(gathered) = gather(gathering, fetch).await else {
+        return Verdict::deny("the server is stopping; try again");
+    };
+    let absent = policy.spec.target_namespaces.iter().filter(|name| caches.namespaces.get("", name).is_none());
+    let absent: Vec<_> = absent.filter(|_| policy.id.is_cluster()).collect();
+    let mut warnings = Vec::new();
+    if !absent.is_empty() {
+        warnings.push(format!("spec.targetNamespaces: namespace {} does not exist", some_of(&absent)));
     }
+    let patience = TIME_FOR_FORECAST.saturating_sub(began.elapsed());
+    warnings.extend(forecast::warning(caches, remote, &policy, gathered.bundle.as_ref().ok(), patience).await);
+    judge_sources(&policy, gathered, &remote.installation, warnings)
 }
 
 async fn missing_permissions(remote: &Remote, user: &User, policy: &Policy) -> Vec<String> {

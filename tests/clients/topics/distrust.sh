@@ -29,7 +29,7 @@ test_distrust_of_a_root_in_every_store() {
   trusts plain "OpenSSL GnuTLS Go Java requests" system
   distrust system
   in_both_pods refused_by_all
-  annotate rootgraft.dev/mounts Fixed
+  annotate rootgraft.dev/mounts fixed
   refused_by_all
 }
 

@@ -3,18 +3,47 @@
 use std::time::Duration;
 
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use sha2::{Digest, Sha256};
 
 pub struct Ca {
     pub pem: String,
     issuer: Issuer<'static, KeyPair>,
 }
 
+fn parameters(name: &str) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params
+}
+
 impl Ca {
     pub fn new(name: &str) -> Self {
-        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
-        params.distinguished_name.push(DnType::CommonName, name);
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Self { pem: params.self_signed(&key).unwrap().pem(), issuer: Issuer::new(params, key) }
+        Self::signed(parameters(name), None)
+    }
+
+    pub fn expired(name: &str) -> Self {
+        let mut parameters = parameters(name);
+        parameters.not_after = rcgen::date_time_ymd(2001, 1, 1);
+        Self::signed(parameters, None)
+    }
+
+    pub fn intermediate(&self, name: &str) -> Self {
+        Self::signed(parameters(name), Some(self))
+    }
+
+    fn signed(params: CertificateParams, parent: Option<&Self>) -> Self {
+        let key = KeyPair::generate().unwrap();
+        let certificate = parent.map_or_else(|| params.self_signed(&key), |it| params.signed_by(&key, &it.issuer));
+        Self { pem: certificate.unwrap().pem(), issuer: Issuer::new(params, key) }
+    }
+
+    /// As OpenSSL prints it.
+    pub fn fingerprint(&self) -> String {
+        let der = CertificateDer::from_pem_slice(self.pem.as_bytes()).unwrap();
+        Sha256::digest(der).iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":")
     }
 
     /// The first certificate in `pem`, with its key.

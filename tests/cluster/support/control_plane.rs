@@ -62,7 +62,7 @@ pub struct ControlPlane {
     /// The manifests as installed.
     pub manifests: String,
     pub(super) balancer: Balancer,
-    kubectl: PathBuf,
+    pub kubectl: PathBuf,
     processes: Processes,
 }
 

@@ -90,6 +90,13 @@ pub fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
     });
 }
 
+/// A field of /proc/PID/status in MiB: `VmRSS` is the memory now, `VmHWM` its peak.
+pub fn memory_of(pid: u32, field: &str) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap().div_ceil(1024)
+}
+
 fn signal(pid: u32, name: &str) {
     assert!(std::process::Command::new("sh").arg("-c").arg(format!("kill -{name} {pid}")).status().unwrap().success());
 }

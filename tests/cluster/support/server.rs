@@ -81,11 +81,8 @@ impl Server {
         rlimit::prlimit(self.pid().cast_signed(), rlimit::Resource::DATA, Some((CAP, CAP)), None).unwrap();
     }
 
-    /// A field of /proc/PID/status in MiB: `VmRSS` is the memory now, `VmHWM` its peak.
     pub fn memory(&self, field: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap().div_ceil(1024)
+        super::memory_of(self.pid(), field)
     }
 
     /// Straight to this replica, trusting that bundle alone.

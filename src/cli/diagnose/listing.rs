@@ -1,0 +1,61 @@
+//! The pods of a namespace or a cluster, one at a time.
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use kube::Client;
+use kube::api::ListParams;
+
+use super::PAGE_DEADLINE;
+use crate::cli::output::Progress;
+use crate::fleet::record::StoredPod;
+use crate::k8s::pages::{Heading, Pages, parse};
+
+pub struct ListedPod {
+    pub namespace: String,
+    pub name: String,
+    pub stored: StoredPod,
+}
+
+impl ListedPod {
+    pub fn parse(json: &[u8]) -> Result<Self> {
+        let Heading { namespace, name, .. } = Heading::of(json)?;
+        Ok(Self {
+            stored: parse(json).with_context(|| format!("cannot read pod {namespace}/{name}"))?,
+            namespace,
+            name,
+        })
+    }
+}
+
+/// Holds one page at a time.
+pub struct PodList {
+    pages: Pages,
+    page: std::vec::IntoIter<Bytes>,
+    progress: Progress,
+}
+
+impl PodList {
+    pub fn new(namespace: Option<&str>) -> Self {
+        Self::selected(namespace, ListParams::default())
+    }
+
+    pub fn selected(namespace: Option<&str>, parameters: ListParams) -> Self {
+        Self {
+            pages: Pages::of_pods(namespace, parameters),
+            page: Vec::new().into_iter(),
+            progress: Progress::default(),
+        }
+    }
+
+    pub async fn next(&mut self, client: &Client) -> Result<Option<ListedPod>> {
+        while self.page.len() == 0 {
+            let Some(page) = self.pages.next(client, PAGE_DEADLINE).await.context("cannot list pods")? else {
+                self.progress = Progress::default();
+                return Ok(None);
+            };
+            self.progress.advance(page.len(), self.pages.remaining);
+            self.page = page.into_iter();
+        }
+        self.page.next().as_deref().map(ListedPod::parse).transpose()
+    }
+}

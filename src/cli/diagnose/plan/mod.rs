@@ -1,0 +1,220 @@
+//! `rootgraft plan`: what applying or deleting the objects in some files would do. It only reads.
+
+mod outcome;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+
+use self::outcome::{Change, Plan, PolicyChange, WorkloadChange};
+use super::known::{Known, Policies};
+use super::listing::PodList;
+use super::survey::Survey;
+use super::{ClusterFlags, Output};
+use crate::api::status::TrustStatus;
+use crate::bundle::gather::{Audience, Fetched, Gathering};
+use crate::bundle::resolved::Bundle;
+use crate::bundle::sources;
+use crate::certs::Denylist;
+use crate::cli::inject::documents;
+use crate::cli::inject::objects::{Objects, is_trust_policy};
+use crate::cli::print;
+use crate::fleet::impact::Impact;
+use crate::fleet::workloads::look;
+use crate::policy::compiled::Policy;
+use crate::policy::id::PolicyId;
+use crate::policy::selection::Selection;
+use crate::publish::history::pem_in;
+
+/// How many namespaces are tried for a copy of a policy's present bundle.
+const TRIES: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Trust policies, or the ConfigMaps, Secrets and ClusterTrustBundles that they read; - is standard input
+    #[arg(short, long, value_name = "FILE", required = true)]
+    filename: Vec<PathBuf>,
+    /// Plan for deleting the policies in the files
+    #[arg(long)]
+    delete: bool,
+    #[command(flatten)]
+    connection: ClusterFlags,
+    /// The namespace of objects that name none [default: the context's]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let documents = documents::read_all(&args.filename)?;
+    args.connection.run(async |client| {
+        let default_namespace = args.namespace.as_deref().unwrap_or(client.default_namespace()).to_owned();
+        let (mut files, mut policies) = (Objects { default_namespace, objects: Vec::new() }, BTreeMap::new());
+        for document in &documents {
+            for mut object in documents::objects(&document.object) {
+                if is_trust_policy(&object) {
+                    let policy = files.compile(object).with_context(|| document.place.clone())?;
+                    let id = policy.id.clone();
+                    ensure!(!id.name.is_empty(), "{}: the policy has no metadata.name", document.place);
+                    ensure!(
+                        policies.insert(id.clone(), Arc::new(policy)).is_none(),
+                        "{}: {id} is given twice",
+                        document.place
+                    );
+                } else if object["metadata"].is_object() {
+                    object["metadata"]["namespace"] = files.namespace_of(&object).into();
+                    files.objects.push(object);
+                }
+            }
+        }
+        // A namespace's own admin can plan its TrustPolicies.
+        let groups: BTreeSet<_> = policies.keys().map(|id| id.namespace.clone()).collect();
+        let confined = groups.first().filter(|_| groups.len() == 1).and_then(Option::as_deref);
+        let mut survey = Survey::load(&client, confined).await?;
+        if !args.delete {
+            for reader in survey.policies.all().filter(|known| reads_any(&known.policy, &files, &survey)) {
+                policies.entry(reader.policy.id.clone()).or_insert_with(|| reader.policy.clone());
+            }
+        }
+        ensure!(!policies.is_empty(), "the files hold no trust policy, and no source of one");
+
+        let (mut plan, mut after) = (Plan::default(), survey.policies.clone());
+        if !survey.knows_cluster_policies {
+            plan.warnings.push("you may not read ClusterTrustPolicies, so restarts under those are not shown".into());
+        }
+        for policy in policies.values() {
+            let new = if args.delete { None } else { Some((policy, read(policy, &files, &survey, &mut plan).await?)) };
+            plan.policies.push(compare(&mut survey, &policy.id, new.as_ref(), &mut plan.warnings).await?);
+            let known = new.map(|(policy, bundle)| Known {
+                policy: policy.clone(),
+                status: Arc::new(TrustStatus { bundle_digest: Some(bundle.digest), ..TrustStatus::default() }),
+            });
+            after.set(&policy.id, known);
+        }
+        plan.workloads = affected(&survey, &after, confined).await?;
+        print(&match args.output {
+            Output::Json => serde_json::to_string_pretty(&plan)? + "\n",
+            Output::Text => plan.text()?,
+        })
+    })
+}
+
+fn reads_any(policy: &Policy, files: &Objects, survey: &Survey) -> bool {
+    let mut sources = policy.origins().filter_map(|(_, it)| policy.reference(it, &survey.installation.namespace));
+    sources.any(|source| files.fetch(&source).is_some())
+}
+
+/// A source in the files takes the place of the cluster's.
+async fn read(policy: &Arc<Policy>, files: &Objects, survey: &Survey, plan: &mut Plan) -> Result<Bundle> {
+    let (id, installation) = (&policy.id, &survey.installation);
+    let mut gathering = Gathering::new(policy.clone(), &installation.namespace, Audience::Status, Timestamp::now());
+    let mut fetched: Option<Fetched> = None;
+    while let Some(source) = gathering.advance(fetched) {
+        fetched = files.fetch(&source);
+        if fetched.is_none() {
+            fetched = Some(sources::fetch(&survey.client, installation, &source).await);
+        }
+    }
+    let gathered = gathering.finish();
+    plan.warnings.extend(gathered.warnings.iter().map(|warning| format!("{id}: {warning}")));
+    for name in &policy.spec.target_namespaces {
+        if installation.excludes(name) {
+            plan.warnings.push(format!("{id}: namespace {name} is excluded from rootgraft"));
+        } else if !survey.namespaces.contains_key(name) {
+            plan.warnings.push(format!("{id}: namespace {name} does not exist"));
+        }
+    }
+    if policy.rolls_out() && policy.brake.is_paused {
+        plan.warnings.push(format!("{id}: no restart begins until spec.rollout.paused is lifted"));
+    }
+    match gathered.bundle {
+        Ok(bundle) => Ok(bundle),
+        Err(failures) => {
+            let causes: Vec<_> = failures.into_iter().map(|failure| failure.message).collect();
+            bail!("{id} would get no new bundle: {}", causes.join("; "))
+        }
+    }
+}
+
+async fn compare(
+    survey: &mut Survey,
+    id: &PolicyId,
+    new: Option<&(&Arc<Policy>, Bundle)>,
+    warnings: &mut Vec<String>,
+) -> Result<PolicyChange> {
+    let old = survey.policies.get(id).cloned();
+    ensure!(old.is_some() || new.is_some(), "{id} does not exist");
+    let scope = |policy: Option<&Arc<Policy>>| -> Vec<String> {
+        let namespaces = survey.namespaces.iter().filter(|(name, _)| !survey.installation.excludes(name));
+        let in_scope = namespaces.filter(|(name, labels)| policy.is_some_and(|it| it.has_in_scope(name, labels)));
+        in_scope.map(|(name, _)| name.clone()).collect()
+    };
+    let namespaces = [old.as_ref().map(|old| &old.policy), new.map(|(policy, _)| *policy)].map(scope);
+    let mut present = None;
+    if let Some(Known { policy, status }) = old.as_ref().filter(|old| old.status.bundle_digest.is_some()) {
+        for namespace in namespaces[0].iter().take(TRIES) {
+            let copy = survey.config_map(namespace, &policy.config_map).await?;
+            let copy = copy.as_deref().and_then(pem_in).map(|pem| Bundle::read(pem.as_bytes(), Denylist::default()));
+            present = copy.filter(|copy| Some(&copy.digest) == status.bundle_digest.as_ref());
+            if present.is_some() {
+                break;
+            }
+        }
+        if present.is_none() {
+            warnings
+                .push(format!("{id}: no copy of its bundle was found, so only the roots in its status are compared"));
+        }
+    }
+    let listed = || old.as_ref().map(|old| old.status.roots.clone()).unwrap_or_default();
+    let bundle = new.map(|(_, bundle)| bundle);
+    let roots =
+        [present.as_ref().map_or_else(listed, Bundle::all_roots), bundle.map(Bundle::all_roots).unwrap_or_default()];
+    let action = match (&old, new) {
+        (None, _) => "create",
+        (_, None) => "delete",
+        (Some(old), Some((policy, bundle))) => {
+            let is_same = old.policy.spec == policy.spec && old.status.bundle_digest.as_ref() == Some(&bundle.digest);
+            if is_same { "unchanged" } else { "change" }
+        }
+    };
+    let denied =
+        [present.as_ref(), bundle].map(|it| it.map(Bundle::denylist).unwrap_or_default().0.into_iter().collect());
+    Ok(PolicyChange {
+        name: id.to_string(),
+        action,
+        roots: Change::new(roots),
+        distrusted: Change::new(denied),
+        namespaces: Change::new(namespaces),
+    })
+}
+
+async fn affected(survey: &Survey, after: &Policies, namespace: Option<&str>) -> Result<Vec<WorkloadChange>> {
+    let (mut impact, mut list) = (Impact::default(), PodList::new(namespace));
+    while let Some(pod) = list.next(&survey.client).await? {
+        if !survey.installation.excludes(&pod.namespace) {
+            let (record, labels) =
+                (pod.stored.record(&survey.installation.exemptions), survey.labels_of(&pod.namespace));
+            let selections =
+                [&survey.policies, after].map(|it| Selection::new(it.offers(&pod.namespace, labels), &record.labels));
+            impact.add(&pod.namespace, &pod.name, &record, selections.each_ref());
+        }
+    }
+    let mut changes = Vec::new();
+    for (name, affected) in impact.workloads {
+        let not_restarted = match affected.plain_objection(&name) {
+            None if survey.installation.rollouts => {
+                let object = look(&survey.client, &name).await.with_context(|| format!("cannot read {name}"))?;
+                affected.objection(object.as_ref())
+            }
+            None => Some("is left alone: this installation has rollouts switched off"),
+            objection => objection,
+        };
+        changes.push(WorkloadChange { name, pods: affected.pods, restarted: not_restarted.is_none(), not_restarted });
+    }
+    Ok(changes)
+}

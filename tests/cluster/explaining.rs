@@ -1,0 +1,185 @@
+//! For each way in which a pod can lack trust, `rootgraft explain` names the cause. `diagnosis` has those of policies.
+
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::objects::{assert_mentions, core, items, policy_path};
+use crate::support::{Ca, ControlPlane, INIT_IMAGE, Server, eventually, http, reserve_ports};
+
+const ALL_CLEAR: &str = "Nothing: the pod has the current roots";
+
+fn with_policy(spec: &Value) -> (ControlPlane, Server) {
+    let cluster = ControlPlane::start();
+    let server = cluster.serve(&[]);
+    cluster.namespace("shop", &json!({}));
+    cluster.policy("p", spec);
+    cluster.admits_with("shop", "p");
+    (cluster, server)
+}
+
+fn start(cluster: &ControlPlane, name: &str, change: &Value) -> Value {
+    let pod = cluster.pod("shop", name, change);
+    cluster.helpers_report(&pod, &json!({}));
+    pod
+}
+
+fn container(mut fields: Value) -> Value {
+    json_patch::merge(&mut fields, &json!({"name": "app", "image": "app"}));
+    json!({"spec": {"containers": [fields], "volumes": [{"name": "own", "configMap": {"name": "own"}}]}})
+}
+
+#[test]
+fn no_cause_gets_an_all_clear_not_even_with_only_the_edit_role() {
+    let proxy = json!({"https": "http://proxy.example:3128"});
+    let (cluster, _server) = with_policy(&json!({"sources": [{"inline": Ca::new("Company").pem}], "proxy": proxy}));
+    let editor = cluster.editor_of("shop");
+    let explain = |name: &str| {
+        [vec![], vec!["--kubeconfig", &editor]]
+            .map(|flags| cluster.says(&[&["explain", "-n", "shop", name], &flags[..]].concat()))
+    };
+    let names = |name: &str, causes: &[&str]| {
+        for said in explain(name) {
+            assert_mentions(&said, causes);
+            assert!(!said.contains("Nothing:"), "{said}");
+        }
+    };
+    let variable = |name: &str, value: &str| container(json!({"env": [{"name": name, "value": value}]}));
+    start(&cluster, "sound", &variable("HTTP_PROXY", "http://user:hunter2@own:1"));
+    for said in explain("sound") {
+        assert_mentions(&said, &[ALL_CLEAR, "p: current", "CN=Company", "HTTP_PROXY=http://***@own:1"]);
+    }
+    let status = cluster.says(&["status", "-n", "shop", "--kubeconfig", &editor]);
+    assert_mentions(&status, &["webhook pods: answered", "1 current pod(s)"]);
+
+    cluster.source_config_map("shop", "own", &json!({"REQUESTS_CA_BUNDLE": "/own.pem"}));
+    let mount = |path: &str| container(json!({"volumeMounts": [{"name": "own", "mountPath": path}]}));
+    let annotated = |key: &str, value: &str| json!({"metadata": {"annotations": {key: value}}});
+    let cases = [
+        (mount("/etc/ssl/certs"), "its own mount at /etc/ssl/certs covers the system's trust store"),
+        (mount("/opt/jdk/lib/security"), "covers Java's truststore"),
+        (mount("/var/run/rootgraft"), "so it has no trust variable"),
+        (variable("SSL_CERT_FILE", "/own.pem"), "its own SSL_CERT_FILE leads"),
+        (variable("JAVA_TOOL_OPTIONS", "-Djavax.net.ssl.trustStore=/own"), "leads Java to another truststore"),
+        (container(json!({"envFrom": [{"configMapRef": {"name": "own"}}]})), "REQUESTS_CA_BUNDLE leads"),
+        (container(json!({"envFrom": [{"secretRef": {"name": "own"}}]})), "takes variables from a Secret"),
+        (annotated("rootgraft.dev/inject", "false"), "opted out"),
+        (annotated("rootgraft.dev/skip-containers", "app"), "skip-containers names it"),
+        (json!({"spec": {"os": {"name": "windows"}}}), "Windows pod"),
+    ];
+    for (number, (change, cause)) in cases.iter().enumerate() {
+        start(&cluster, &format!("case-{number}"), change);
+        names(&format!("case-{number}"), &[cause]);
+    }
+
+    let stuck = cluster.pod("shop", "stuck", &json!({}));
+    names("stuck", &["a helper has not reported yet", "HTTPS_PROXY=http://proxy.example:3128"]);
+    cluster.set_helpers(&stuck, &json!({"waiting": {"reason": "ImagePullBackOff", "message": "Back-off pulling"}}));
+    names("stuck", &["stuck on our init container rootgraft-install: ImagePullBackOff", INIT_IMAGE]);
+    cluster.set_helpers(&stuck, &json!({"terminated": {"exitCode": 137, "reason": "OOMKilled"}}));
+    names("stuck", &["failed: OOMKilled"]);
+    let warned = cluster.pod("shop", "warned", &json!({}));
+    cluster.helpers_report(&warned, &json!({"warnings": ["no slot is left for /x\u{1b}[2J"]}));
+    names("warned", &["no slot is left for /x\\u{1b}[2J", "Read the warnings"]);
+
+    let denied = Ca::new("Denied");
+    cluster.policy("shop/own", &json!({"sources": [{"inline": denied.pem}]}));
+    cluster.admits_with("shop", "shop/own");
+    names("sound", &["shop/own: missed"]);
+    cluster.patch(&policy_path("v1", "p"), &json!({"spec": {"distrust": {"fingerprints": [denied.fingerprint()]}}}));
+    cluster.admits_with("shop", "p");
+    names("sound", &["p: stale", "the bundle changed after the pod started"]);
+    start(&cluster, "both", &json!({}));
+    names("both", &["Root CN=Denied is left out, because another policy distrusts it"]);
+    let status = cluster.cli(&["status", "-n", "shop", "--kubeconfig", &editor]);
+    assert_eq!(status.status.code(), Some(1));
+    assert_mentions(&String::from_utf8_lossy(&status.stdout), &["missed pod(s)", "sound"]);
+    cluster.delete(&policy_path("v1", "shop/own"));
+    cluster.injects("shop", &["rootgraft-cluster-p"]);
+    names("both", &["shop/own: leftover", "create it again"]);
+
+    cluster.patch(&policy_path("v1", "p"), &json!({"spec": {"sources": [{"inline": Ca::expired("Aged").pem}]}}));
+    cluster.admits_with("shop", "p");
+    start(&cluster, "aged", &json!({}));
+    names("aged", &["Root CN=Aged expired on 2001-"]);
+    // Without a dry run, a tenant cannot know what a new pod would get.
+    cluster.quota("shop", &json!({"pods": "0"}));
+    assert_mentions(&explain("aged")[1], &["aged: unknown", "Ask a cluster administrator"]);
+    assert_mentions(&explain("sound")[1], &["sound: stale"]);
+}
+
+#[test]
+fn workloads_and_several_names_are_explained_and_equal_pods_are_folded() {
+    let (cluster, _server) = with_policy(&json!({"sources": [{"inline": Ca::new("Company").pem}]}));
+    cluster.workload("shop", "deployments/web", &json!({"spec": {"replicas": 5}}));
+    cluster.workload("shop", "statefulsets/idle", &json!({"spec": {"replicas": 0}}));
+    start(&cluster, "one", &json!({}));
+    eventually("the pods exist", || items(&cluster.get(&core("shop", "pods"))["items"]).len() == 6);
+    let said = cluster.says(&["explain", "-n", "shop", "deploy/web", "pod/one"]);
+    assert_eq!(said.matches("\nNext\n").count(), 2, "{said}");
+    assert_mentions(&said, &["Pod shop/one: current", "and 2 more: current"]);
+    assert_eq!(items(&cluster.says_json(&["explain", "-n", "shop", "Deployments.apps", "web"])["items"]).len(), 5);
+    for (target, cause) in [("sts/idle", "has no pods"), ("service/web", "is not one of"), ("job/none", "not found")] {
+        let output = cluster.cli(&["explain", "-n", "shop", target]);
+        assert_eq!(output.status.code(), Some(1));
+        assert_mentions(&String::from_utf8_lossy(&output.stderr), &[cause]);
+    }
+}
+
+#[test]
+fn it_says_why_a_server_would_be_refused() {
+    let [root, later, denied, stranger] = ["Root", "Later", "Denied", "Stranger"].map(Ca::new);
+    let spec = json!({"sources": [{"inline": root.pem}], "distrust": {"fingerprints": [denied.fingerprint()]}});
+    let (cluster, _server) = with_policy(&spec);
+    start(&cluster, "app", &json!({}));
+    let (intermediate, hour) = (root.intermediate("Issuing"), Duration::from_hours(1));
+    let leaf = |ca: &Ca| ca.issue("localhost", hour).0;
+    let explain = |flags: &[&str]| cluster.says_json(&[&["explain", "-n", "shop", "app"], flags].concat());
+    let judge = |chain: &[&String], name: &str| {
+        std::fs::write(
+            cluster.folder().join("chain"),
+            chain.iter().map(|it| it.replace('\n', "\r\n")).collect::<String>(),
+        )
+        .unwrap();
+        let said = explain(&["--chain", "chain", "--server-name", name]);
+        assert!(said["server"]["state"] == "accepted" || !said["next"].to_string().contains(ALL_CLEAR), "{said}");
+        format!("{} {}", said["server"]["state"], said["server"]["details"])
+    };
+    let expired = root.issue("localhost", Duration::ZERO).0;
+    std::thread::sleep(Duration::from_secs(2));
+    let cases: [(&[&String], _); 7] = [
+        (&[&intermediate.pem, &leaf(&intermediate)], ["accepted", "CN=Root, a root of a policy"]),
+        (&[&leaf(&intermediate)], ["refused", "missing intermediate"]),
+        (&[&leaf(&stranger), &stranger.pem], ["refused", "unknown root: no policy gives the pod CN=Stranger"]),
+        (&[&leaf(&Ca::new("Root"))], ["refused", "issued by CN=Root"]),
+        (&[&leaf(&denied), &denied.pem], ["refused", "distrusted root"]),
+        (&[&expired], ["refused", "expired: "]),
+        (&[&root.intermediate("Not a leaf").pem], ["refused", "wrong name"]),
+    ];
+    for (chain, parts) in cases {
+        assert_mentions(&judge(chain, "localhost"), &parts);
+    }
+    assert_mentions(&judge(&[&leaf(&root)], "other.example"), &["refused", "wrong name", "localhost"]);
+
+    let ((certificate, key), port) = (later.issue("localhost", hour), reserve_ports(1));
+    std::fs::write(cluster.folder().join("server.pem"), certificate + &key).unwrap();
+    let mut openssl = Command::new("timeout");
+    openssl.args(["60", "openssl", "s_server", "-www", "-naccept", "3", "-accept", &format!("127.0.0.1:{port}")]);
+    let mut server = cluster.as_user(&mut openssl).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    eventually("it listens", || http::connect(port));
+    cluster.patch(&policy_path("v1", "p"), &json!({"spec": {"sources": [{"inline": root.pem + &later.pem}]}}));
+    cluster.admits_with("shop", "p");
+    let address = format!("localhost:{port}");
+    assert_mentions(&explain(&["--server", &address])["server"], &["refused", "after the pod started"]);
+    cluster.delete(&core("shop", "pods/app"));
+    start(&cluster, "app", &json!({}));
+    assert_eq!(explain(&["--server", &address])["server"]["state"], "accepted");
+    server.wait().unwrap();
+    for (address, cause) in [(&*address, "refused"), ("localhost", "is not HOST:PORT")] {
+        assert_mentions(
+            &String::from_utf8_lossy(&cluster.cli(&["explain", "app", "--server", address]).stderr),
+            &[cause],
+        );
+    }
+}

@@ -1,0 +1,213 @@
+//! `rootgraft pods` and `rootgraft plan`.
+
+use std::io::Read;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::objects::{OWN, assert_mentions, core, items, pod, policy, policy_path};
+use crate::support::{Ca, ControlPlane, ROOTGRAFT, in_parallel, memory_of};
+
+fn file(cluster: &ControlPlane, contents: &impl ToString) -> String {
+    let path = cluster.folder().join("input");
+    std::fs::write(&path, contents.to_string()).unwrap();
+    path.display().to_string()
+}
+
+fn sorted(cas: &[&Ca]) -> Value {
+    cas.iter().map(|ca| ca.fingerprint()).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
+#[test]
+fn each_pod_is_listed_with_its_state_and_the_roots_that_it_got() {
+    let cluster = ControlPlane::start();
+    let mut server = cluster.serve(&["--leave-alone", "role=backup"]);
+    let [first, second, third, fourth, gone, offline] = ["1", "2", "3", "4", "Gone", "Offline"].map(Ca::new);
+    let create = |name: &str, change: Value| cluster.pod("shop", name, &change);
+    let set_root = |ca: &Ca| {
+        cluster.patch(&policy_path("v1", "p"), &json!({"spec": {"sources": [{"inline": ca.pem}]}}));
+        cluster.admits_with("shop", "p");
+    };
+    cluster.namespace("shop", &json!({}));
+    create("missed", json!({}));
+    cluster.policy("p", &json!({}));
+    set_root(&first);
+    create("stale", json!({}));
+    create("refreshed", json!({"metadata": {"annotations": {"rootgraft.dev/delivery": "Projected"}}}));
+    cluster.status("p", |status| status["currentPods"] == 2);
+    [&second, &third].into_iter().for_each(set_root);
+    server.stop();
+    let _server = cluster.serve(&["--leave-alone", "role=backup"]);
+    set_root(&fourth);
+    create("current", json!({}));
+    create("skipped", json!({"metadata": {"labels": {"role": "backup"}}}));
+    let own_variable = json!({"name": "app", "image": "app", "env": [{"name": "SSL_CERT_FILE", "value": "/own.pem"}]});
+    create("partial", json!({"spec": {"containers": [own_variable]}}));
+    let forgotten = create("forgotten", json!({}));
+    cluster.helpers_report(&forgotten, &json!({"bundles": {"rootgraft-cluster-p": "0123456789abcdef"}}));
+    cluster
+        .policy("shop/gone", &json!({"sources": [{"inline": gone.pem}], "podSelector": {"matchLabels": {"a": "b"}}}));
+    cluster.reason("shop/gone", "Published");
+    create("leftover", json!({"metadata": {"labels": {"a": "b"}}}));
+    cluster.patch(&policy_path("v1", "shop/gone"), &json!({"spec": {"podSelector": {"matchLabels": {"a": "c"}}}}));
+    std::fs::write(cluster.folder().join("offline.pem"), &offline.pem).unwrap();
+    let prepared = cluster.says(&["inject", "--ca", "offline.pem", "-f", &file(&cluster, &pod("offline"))]);
+    cluster.try_kubectl(&["-n", "shop", "create", "-f", "-"], &prepared).unwrap();
+
+    let counts = ["currentPods", "partialPods", "refreshedPods", "stalePods", "missedPods"];
+    cluster.status("p", |status| counts.map(|count| status[count].as_i64()) == [1, 1, 1, 3, 1].map(Some));
+    cluster.status("shop/gone", |status| status["leftoverPodNames"] == json!(["shop/leftover"]));
+    let list = |flags: &[&str]| cluster.says_json(&[&["pods"], flags].concat())["items"].take();
+    let row =
+        |name: &str, state: &str, roots| json!({"namespace": "shop", "name": name, "state": state, "roots": roots});
+    let named_after_state = |state: &str, cas: &[&Ca]| row(state, state, sorted(cas));
+    let mut all = json!([
+        named_after_state("current", &[&fourth]),
+        row("forgotten", "stale", Value::Null),
+        named_after_state("leftover", &[&fourth, &gone]),
+        named_after_state("missed", &[]),
+        named_after_state("offline", &[&offline]),
+        named_after_state("partial", &[&fourth]),
+        named_after_state("refreshed", &[&first, &fourth]),
+        named_after_state("skipped", &[]),
+        named_after_state("stale", &[&first]),
+    ]);
+    assert_eq!(list(&["-n", "shop"]), all);
+    let names = |flags: &[&str]| items(&list(flags)).iter().map(|item| item["name"].clone()).collect::<Vec<_>>();
+    let plain = first.fingerprint().replace(':', "").to_lowercase();
+    assert_eq!(names(&["-A", "--root", &plain]), ["forgotten", "refreshed", "stale"]);
+    cluster.delete(&policy_path("v1", "shop/gone"));
+    assert_eq!(names(&["-A", "--state", "Leftover"]), ["leftover"]);
+    assert_mentions(&cluster.says(&["pods", "-A"]), &["NAMESPACE", "unknown", &first.fingerprint()[..11]]);
+    // A tenant cannot read the server's flags.
+    all[7]["state"] = "unknown".into();
+    assert_eq!(cluster.says_json(&["pods", "-n", "shop", "--kubeconfig", &cluster.editor_of("shop")])["items"], all);
+}
+
+#[test]
+fn after_an_uninstall_the_pods_that_need_our_config_maps_are_leftover() {
+    let cluster = ControlPlane::start();
+    let (mut server, ca) = (cluster.serve(&[]), Ca::new("A"));
+    cluster.namespace("shop", &json!({}));
+    cluster.policy("p", &json!({"sources": [{"inline": ca.pem}]}));
+    cluster.admits_with("shop", "p");
+    cluster.pod("shop", "injected", &json!({}));
+    cluster.publishes("shop", "rootgraft-cluster-p", &[&ca.pem]);
+    server.stop();
+    cluster.kubectl(&["delete", "mutatingwebhookconfiguration,validatingwebhookconfiguration,crd", "--all"]);
+    cluster.pod("shop", "plain", &json!({}));
+    let expected = json!([{"namespace": "shop", "name": "injected", "state": "leftover", "roots": [ca.fingerprint()]}]);
+    assert_eq!(cluster.says_json(&["pods", "-A", "--state", "leftover"])["items"], expected);
+}
+
+#[test]
+fn a_plan_names_what_would_change_and_changes_nothing() {
+    let cluster = ControlPlane::start();
+    let _server = cluster.serve(&[]);
+    let [old, new] = ["Old", "New"].map(Ca::new);
+    let spec = |ca: &Ca, targets: &[&str]| json!({"sources": [{"inline": ca.pem}], "targetNamespaces": targets, "onChange": "Rollout"});
+    for name in ["shop", "bank", "lab"] {
+        cluster.namespace(name, &json!({}));
+    }
+    cluster.policy("p", &spec(&old, &["shop", "bank"]));
+    cluster.admits_with("shop", "p");
+    cluster.workload("shop", "deployments/web", &json!({"spec": {"replicas": 2}}));
+    cluster.workload(
+        "shop",
+        "deployments/shy",
+        &json!({"metadata": {"annotations": {"rootgraft.dev/rollout": "false"}}}),
+    );
+    cluster.workload("bank", "deployments/left", &json!({}));
+    cluster.workload("lab", "statefulsets/db", &json!({}));
+    cluster.pod("shop", "bare", &json!({}));
+    cluster.status("p", |status| status["currentPods"] == 5);
+    let before = cluster.get(&policy_path("v1", "p"));
+
+    let changed = policy("v1", "p", &spec(&new, &["shop", "lab", "absent"]));
+    let plan = cluster.says_json(&["plan", "-f", &file(&cluster, &changed)]);
+    let change = &plan["policies"][0];
+    assert_eq!(change["namespaces"], json!({"added": ["lab"], "removed": ["bank"], "kept": ["shop"]}));
+    assert_eq!(
+        ["added", "removed"].map(|it| change["roots"][it][0]["fingerprint"].clone()),
+        [new.fingerprint(), old.fingerprint()]
+    );
+    let fates = |plan: &Value| -> Value {
+        items(&plan["workloads"])
+            .iter()
+            .map(|it| json!([it["name"], items(&it["pods"]).len(), it["restarted"]]))
+            .collect()
+    };
+    let expected = json!([
+        ["bank/Deployment/left", 1, false],
+        ["lab/StatefulSet/db", 1, true],
+        ["shop/Deployment/shy", 1, false],
+        ["shop/Deployment/web", 2, true],
+        ["shop/Pod/bare", 1, false],
+    ]);
+    assert_eq!(fates(&plan), expected);
+    assert_mentions(&plan["warnings"], &["namespace absent does not exist"]);
+    let (_, warnings) = cluster.try_kubectl(&["apply", "--dry-run=server", "-f", "-"], &changed.to_string()).unwrap();
+    assert_mentions(&warnings, &["namespace absent does not exist", "will restart 2 workload(s)"]);
+
+    let same = file(&cluster, &policy("v1", "p", &before["spec"]));
+    assert_mentions(&cluster.says(&["plan", "-f", &same]), &["p: unchanged", "0 pod(s) of 0 workload(s)"]);
+    assert_mentions(
+        &cluster.says(&["plan", "--delete", "-f", &same]),
+        &["p: delete", "- root CN=Old", "5 pod(s) of 4"],
+    );
+    let own =
+        file(&cluster, &policy("v1", "lab/own", &json!({"sources": [{"inline": new.pem}], "onChange": "Rollout"})));
+    let as_tenant = cluster.says(&["plan", "-f", &own, "--kubeconfig", &cluster.editor_of("lab")]);
+    assert_mentions(&as_tenant, &["lab/own: create", "Restarted: lab/StatefulSet/db", "may not read"]);
+    for (object, cause) in [
+        (
+            policy("v1", "q", &json!({"sources": [{"secret": {"name": "no"}}]})),
+            format!("Secret {OWN}/no does not exist"),
+        ),
+        (policy("v1", "q", &json!({"distrust": {"fingerprints": ["AB"]}})), "64 hexadecimal digits".into()),
+        (pod("stray"), "no trust policy".into()),
+    ] {
+        let output = cluster.cli(&["plan", "-f", &file(&cluster, &object)]);
+        assert_eq!(output.status.code(), Some(1));
+        assert_mentions(&String::from_utf8_lossy(&output.stderr), &[&cause]);
+    }
+    assert_eq!(cluster.get(&policy_path("v1", "p")), before);
+}
+
+#[test]
+fn twenty_thousand_pods_are_listed_within_128_mib() {
+    const PODS: usize = 20_000;
+    let cluster = ControlPlane::start();
+    let mut server = cluster.serve(&[]);
+    cluster.policy("p", &json!({"sources": [{"inline": (0..20).map(|_| Ca::new("A").pem).collect::<String>()}]}));
+    (0..20).for_each(|number| cluster.namespace(&format!("n{number}"), &json!({})));
+    cluster.status("p", |status| status["namespaces"].as_i64() > Some(20));
+    let mut injected = cluster.admits_with("n0", "p");
+    injected["metadata"] = json!({"generateName": "app-", "annotations": injected["metadata"]["annotations"]});
+    server.stop();
+    cluster.stop_controller_manager();
+    let never = json!([{"op": "add", "path": "/webhooks/0/objectSelector", "value": {"matchLabels": {"no": "pod"}}}]);
+    cluster.patch("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/rootgraft", &never);
+    in_parallel(PODS, |number| {
+        assert_eq!(cluster.request("POST", &core(&format!("n{}", number % 20), "pods"), &injected).status, 201);
+    });
+
+    let mut command = Command::new("prlimit");
+    command.args(["--data=1073741824", ROOTGRAFT, "pods", "-A", "--state", "current", "-o", "json"]);
+    let mut child = cluster.as_user(&mut command).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut stdout, mut output) = (child.stdout.take().unwrap(), Vec::new());
+    // The rest of its output does not fit in the pipe, so it is still there to be measured.
+    stdout.by_ref().take(30 << 20).read_to_end(&mut output).unwrap();
+    let peak = memory_of(child.id(), "VmHWM");
+    stdout.read_to_end(&mut output).unwrap();
+    assert!(child.wait().unwrap().success());
+    let listed: Value = serde_json::from_slice(&output).unwrap();
+    assert_eq!(items(&listed["items"]).iter().filter(|item| items(&item["roots"]).len() == 20).count(), PODS);
+    println!("the peak was {peak} MiB");
+    assert!(peak <= 128, "{peak} MiB");
+
+    let mut terminal = Command::new("script");
+    terminal.args(["--quiet", "--return", "--command", "rootgraft pods -n n0 >/dev/null", "/dev/null"]);
+    let shown = cluster.as_user(&mut terminal).output().unwrap().stdout;
+    assert_mentions(&String::from_utf8_lossy(&shown), &["Read 100 of 1000 pods"]);
+}
