@@ -110,9 +110,13 @@ pub struct Restart {
     /// `Starting` and `UnderWay` hold a place. `Refused`: the API server did not take the change to the workload.
     #[serde(default)]
     pub state: RestartState,
-    /// It missed the deadline, and the workload has not recovered since.
+    /// It missed the deadline or crashed, and the workload has not recovered since.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub failed: bool,
+    /// Since when it has been as available as before, until that has lasted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub recovered: Option<Timestamp>,
     /// How many of its pods were available before.
     #[serde(default)]
     pub available: i64,

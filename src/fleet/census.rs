@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
+
 use crate::api::selector::Labels;
 use crate::contract::digest;
 use crate::policy::bundle_list::BundleList;
@@ -29,6 +31,9 @@ pub struct PodRecord {
     /// False if it has finished, is on its way out, or is one that we leave alone.
     pub counts: bool,
     pub ready: bool,
+    /// Whether one of its containers has been started again.
+    pub has_crashed: bool,
+    pub made: Timestamp,
     /// Whether a mount or variable of its own keeps some clients from our roots.
     pub has_gaps: bool,
     /// The mark of our last restart of its workload before it was made.
@@ -166,11 +171,11 @@ impl PodRecord {
     }
 }
 
-/// The policy whose brake holds for the pod's workload: of those that say `Rollout`, the first that the pod is behind,
-/// or else the first.
+/// The policy whose brake holds for the pod's workload: of those that say `Rollout`, one that the pod is behind comes
+/// first, and then one that is paused.
 pub fn restarting_policy<'a>(standings: &[(&'a Policy, Standing)]) -> Option<&'a Policy> {
     let rolling = standings.iter().filter(|(policy, _)| policy.rolls_out());
-    rolling.min_by_key(|(_, standing)| !standing.is_behind()).map(|(policy, _)| *policy)
+    rolling.min_by_key(|(policy, standing)| (!standing.is_behind(), !policy.brake.is_paused)).map(|(policy, _)| *policy)
 }
 
 /// Changes exactly when a new pod would get other roots or settings.

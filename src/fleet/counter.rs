@@ -172,14 +172,18 @@ fn contribution(board: &Board, namespace: &str, name: &str, pod: &Arc<PodRecord>
     let shared = |policy: &Policy| scope.find(policy).map(|entry| entry.policy.clone());
     let projected = pod.projection.as_ref().and_then(|name| board.caches.made_from.get(namespace, name));
     let standings = pod.standings(&selection, projected.as_deref().map(BundleList));
-    let membership = census::restarting_policy(&standings).map(|policy| {
+    let leftovers = pod.leftovers(&scope.policies.iter().map(|entry| &*entry.policy));
+    let restarting = census::restarting_policy(&standings);
+    // A restart may have broken a pod that its policy has since let go.
+    let membership = (restarting.is_some() || !(pod.ready || leftovers.is_empty())).then(|| {
         let is_behind = standings.iter().any(|(_, standing)| standing.is_behind());
+        let has_other_image = pod.waits_with_image.as_deref().is_some_and(|it| it != board.installation.init_image);
         Box::new(Membership {
             workload: pod.workload(namespace, name).into(),
             name: name.into(),
             pod: pod.clone(),
-            has_other_image: pod.waits_with_image.as_deref().is_some_and(|it| it != board.installation.init_image),
-            outdated: is_behind.then(|| Outdated {
+            is_unlike_new: has_other_image || !leftovers.is_empty(),
+            outdated: restarting.filter(|_| is_behind).map(|policy| Outdated {
                 policy: policy.id.clone(),
                 revision: census::revision(&selection),
                 pod: pod.clone(),
@@ -187,7 +191,6 @@ fn contribution(board: &Board, namespace: &str, name: &str, pod: &Arc<PodRecord>
         })
     });
     let publisher = |name| board.caches.publisher_of(namespace, name).or_else(|| names::publisher_of(name, namespace));
-    let leftovers = pod.leftovers(&scope.policies.iter().map(|entry| &*entry.policy));
     let mut standings: Vec<_> =
         standings.into_iter().filter_map(|(policy, standing)| Some((shared(policy)?, standing))).collect();
     standings.shrink_to_fit();

@@ -28,7 +28,7 @@ struct Forecast<'a> {
     impact: Impact,
 }
 
-/// `bundle` is `None` if the policy's sources fail, which leaves it the bundle that it has.
+/// `bundle` is `None` if the policy's sources fail, which leaves it the bundle that it has, less what it distrusts.
 pub async fn warning(
     caches: &Caches,
     remote: &Remote,
@@ -36,13 +36,15 @@ pub async fn warning(
     bundle: Option<&Bundle>,
     patience: Duration,
 ) -> Option<String> {
-    let mut neighbours =
-        ["", policy.id.group()].into_iter().flat_map(|group| caches.policies.rows(group).into_values());
+    let groups = policy.id.namespace.clone().map_or_else(|| caches.policies.groups(), |own| vec![String::new(), own]);
+    let mut neighbours = groups.iter().flat_map(|group| caches.policies.rows(group).into_values());
     if !remote.installation.rollouts || !(policy.rolls_out() || neighbours.any(|other| other.rolls_out())) {
         return None;
     }
     let status = caches.status(&policy.id);
-    let digest = bundle.map(|bundle| bundle.digest.as_str()).or(status.bundle_digest.as_deref());
+    let distrusts_more = caches.policy(&policy.id).is_some_and(|old| !policy.denylist().0.is_subset(&old.denylist().0));
+    let last_good = status.bundle_digest.as_deref().map(|digest| if distrusts_more { "another" } else { digest });
+    let digest = bundle.map(|bundle| bundle.digest.as_str()).or(last_good);
     let mut forecast = Forecast { caches, remote, policy, digest, patience, impact: Impact::default() };
     let is_complete = timeout(patience, forecast.count()).await.is_ok_and(|outcome| outcome.is_ok());
     let count = forecast.restartable().count();

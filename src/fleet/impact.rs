@@ -28,7 +28,12 @@ impl Impact {
         let is_behind = standings.iter().any(|(_, standing)| standing.is_behind());
         let is_left = after.applied.is_empty() && !pod.bundles.is_empty();
         let is_rolling = restarting_policy(&standings).is_some();
-        let starts_rolling = is_rolling && !before.applied.iter().any(|offer| offer.policy.rolls_out());
+        // Not rolling, paused and rolling, in that order.
+        let pace = |selection: &Selection| {
+            let rolling = selection.applied.iter().filter(|offer| offer.policy.rolls_out());
+            rolling.map(|offer| !offer.policy.brake.is_paused).min()
+        };
+        let starts_rolling = pace(after) > pace(before);
         if pod.counts && (is_behind || is_left) && (starts_rolling || revision(before) != revision(after)) {
             let affected = self.workloads.entry(pod.workload(namespace, name)).or_default();
             affected.pods.push(name.into());

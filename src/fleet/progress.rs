@@ -11,6 +11,14 @@ use crate::api::status::{Restart, RestartState, whole_seconds};
 const LEAST_HOLD: SignedDuration = SignedDuration::from_secs(3);
 /// The time from one restart to the next for the same revision. After the last, the workload is only reported.
 const BEFORE_REPEAT: [SignedDuration; 2] = [SignedDuration::from_secs(15), SignedDuration::from_mins(10)];
+/// A failed restart stops others, so it is never given up.
+const BEFORE_LATER_REPAIR: SignedDuration = SignedDuration::from_mins(30);
+/// A pod with no readiness probe is ready until it crashes. So a workload has to stay available for this long, and
+/// for longer if it has crashed.
+const SOAK: SignedDuration = SignedDuration::from_secs(3);
+const SOAK_AFTER_CRASH: SignedDuration = SignedDuration::from_secs(30);
+/// For so long after it has ended, a restart is blamed for what becomes of its pods.
+pub const AFTERMATH: SignedDuration = SignedDuration::from_mins(5);
 const AFTER_REFUSAL: SignedDuration = SignedDuration::from_secs(30);
 /// A pod that is not ready may yet turn out to be outdated, when its helper reports.
 const FORGET_UNREADY_AFTER: SignedDuration = SignedDuration::from_mins(5);
@@ -37,6 +45,15 @@ impl Verdict {
     }
 }
 
+/// The record of a restart that `ended` well, if the pods that it made have since crashed or turned out outdated.
+pub fn relapse(restart: &Restart, ended: Timestamp, pods: &Workload) -> Option<Restart> {
+    let came_of_it = |pod: &PodRecord| pod.stamp.as_deref() == Some(restart.stamp()) && pod.made <= ended;
+    let has_crashed = pods.unready.as_ref().is_some_and(|it| it.pod.has_crashed && came_of_it(&it.pod));
+    let failed = has_crashed && restart.available > 0;
+    let is_outdated = pods.outdated.as_ref().is_some_and(|it| it.revision == restart.revision && came_of_it(&it.pod));
+    (failed || is_outdated).then(|| Restart { state: RestartState::Ended, failed, recovered: None, ..restart.clone() })
+}
+
 impl Sight<'_> {
     /// The record of a restart that begins now, in place of the `earlier` one.
     pub fn begin(self, workload: &str, earlier: Option<&Restart>) -> Restart {
@@ -51,6 +68,7 @@ impl Sight<'_> {
             time: whole_seconds(self.now),
             state: RestartState::Starting,
             failed: open.is_some_and(|open| open.failed),
+            recovered: None,
             available: self.object.available.max(open.map_or(0, |open| open.available)),
             injected: !self.has_uninjected_pod() || open.is_some_and(|open| open.injected),
             repeats: repeated.map_or(0, |it| it.repeats + i64::from(it.state != RestartState::Refused)),
@@ -61,7 +79,10 @@ impl Sight<'_> {
     /// The record as it should be now. `None` when there is no more need of it.
     pub fn advance(self, restart: &Restart) -> Option<Restart> {
         let (wants, is_back) = (self.pods.wants(), self.is_back(restart));
-        let with = |state, failed| Restart { state, failed, ..restart.clone() };
+        let with = |state, failed| Restart { state, failed, recovered: None, ..restart.clone() };
+        let recovered = restart.recovered.unwrap_or(whole_seconds(self.now));
+        let soak = if self.pods.has_crashed { SOAK_AFTER_CRASH } else { SOAK };
+        let is_soaking = restart.is_open() && self.needed(restart) > 0 && self.now.duration_since(recovered) < soak;
         let restart = match restart.state {
             _ if self.object.exemption.is_some() => return None,
             RestartState::Starting | RestartState::Refused if self.is_stamped(restart) => {
@@ -69,9 +90,10 @@ impl Sight<'_> {
             }
             RestartState::Refused => with(RestartState::Refused, restart.failed && !is_back),
             RestartState::Starting => restart.clone(),
+            _ if self.is_over(restart) && is_soaking => Restart { recovered: Some(recovered), ..restart.clone() },
             _ if self.is_over(restart) => with(RestartState::Ended, false),
             RestartState::UnderWay if self.is_hopeless(restart) => with(RestartState::Ended, true),
-            _ => restart.clone(),
+            state => with(state, restart.failed),
         };
         let is_needless = match wants {
             _ if restart.is_open() => false,
@@ -121,7 +143,8 @@ impl Sight<'_> {
                 Verdict::only("was already restarted for this change, and something took that back from its template")
             }
             _ if has_made_wrong_pod && self.is_stamped(restart) && self.blocking_pod().is_none() => {
-                match usize::try_from(restart.repeats).ok().and_then(|repeats| BEFORE_REPEAT.get(repeats)) {
+                let pause = usize::try_from(restart.repeats).ok().and_then(|repeats| BEFORE_REPEAT.get(repeats));
+                match pause.or(restart.failed.then_some(&BEFORE_LATER_REPAIR)) {
                     Some(pause) if self.age(restart) >= *pause => Verdict { is_due: true, remark: None },
                     Some(pause) => Verdict::only(format!(
                         "got outdated pods from its restart, which is repeated {pause:#} after it; see `rootgraft explain`"
@@ -173,6 +196,7 @@ impl Sight<'_> {
 
     fn describe_failure(self, restart: &Restart) -> String {
         let state = match &self.pods.unready {
+            _ if restart.recovered.is_some() => "it has only just recovered".into(),
             _ if self.is_back(restart) => "its new pods were not injected".into(),
             Some(Unready { name, .. }) => format!("its pod {name} is not ready"),
             None => format!("it has {} of the {} available pods that it had", self.object.available, restart.available),

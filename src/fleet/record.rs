@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -30,6 +31,7 @@ pub struct StoredPod {
     pub status: PodStatus,
     pub owner: Option<(String, String)>,
     leaving: bool,
+    made: Timestamp,
 }
 
 #[derive(Deserialize)]
@@ -48,6 +50,7 @@ struct StoredMetadata {
     labels: Option<Labels>,
     annotations: Option<Labels>,
     owner_references: List<Owner>,
+    creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<IgnoredAny>,
 }
 
@@ -63,9 +66,10 @@ struct Owner {
 impl From<PodObject> for StoredPod {
     fn from(PodObject { metadata, spec, status }: PodObject) -> Self {
         let (owner, leaving) = (owner(&metadata), metadata.deletion_timestamp.is_some());
+        let made = metadata.creation_timestamp.unwrap_or_default();
         let StoredMetadata { name, generate_name, labels, annotations, .. } = metadata;
         let metadata = Some(Metadata { name, generate_name, labels, annotations });
-        Self { pod: Pod { metadata, spec }, status, owner, leaving }
+        Self { pod: Pod { metadata, spec }, status, owner, leaving, made }
     }
 }
 
@@ -75,6 +79,13 @@ pub struct PodStatus {
     phase: String,
     conditions: List<PodCondition>,
     init_container_statuses: List<ContainerStatus>,
+    container_statuses: List<Restarts>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Restarts {
+    restart_count: i64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -149,7 +160,7 @@ impl StoredPod {
     /// Like `PodRecord::bundles`, for a pod that `rootgraft inject` prepared.
     pub fn offline_bundles(&self) -> Vec<(String, Option<String>)> {
         let injected = Injected::find(&self.pod);
-        let is_roots = |name: &&str| name.starts_with(names::OFFLINE) && !name.contains(names::OFFLINE_COMPLETE);
+        let is_roots = |name: &&str| name.starts_with(names::OFFLINE) && !names::is_complete_store(name);
         bundles_got(
             injected.bundles().filter(is_roots).filter(|name| is_dns_subdomain(name)),
             &self.reports(),
@@ -180,6 +191,8 @@ impl StoredPod {
                 && skip::pod(pod, &injected, exemptions).is_none()
                 && skipped.others().next().is_some(),
             ready,
+            has_crashed: status.container_statuses.iter().any(|container| container.restart_count > 0),
+            made: self.made,
             has_gaps: injected.bundles().next().is_some() && skipped.others().take(MAX_CONTAINERS).any(has_gaps),
             stamp: pod.annotation(REVISION_ANNOTATION).map(|stamp| kept(stamp).into()),
             waits_with_image: pod

@@ -7,13 +7,14 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::ledger::{Ledger, Wait};
 use super::line::{Candidate, Line};
 use super::observed::Observed;
-use super::progress::{Sight, Verdict};
+use super::progress::{AFTERMATH, Sight, Verdict, relapse};
 use super::readiness::{self, SETTLING};
 use super::rollout::{Workload, is_restartable, parts_of};
 use crate::api::status::{Restart, RestartState, whole_seconds};
@@ -49,6 +50,8 @@ pub trait Workloads: Sync {
 struct State {
     ledger: Ledger,
     line: Line,
+    /// The restarts that have lately ended well, and when.
+    ended: HashMap<Arc<str>, (PolicyId, Restart, Timestamp)>,
     /// The policy under which each workload is in `Board::not_restarted`.
     remarked: HashMap<Arc<str>, PolicyId>,
     /// The rows of `Board::waiting`.
@@ -169,6 +172,7 @@ impl Restarter<'_> {
             return Ok(Some(FOLLOW / 4));
         }
         let pods = self.pods_of(name);
+        self.reopen(name, &pods);
         if self.recorded(name).is_none() {
             if pods.outdated.is_none() || !can_restart {
                 let cause = if self.board.installation.rollouts {
@@ -192,10 +196,23 @@ impl Restarter<'_> {
         sleep(REST_AFTER_LOOK).await;
         Ok(match self.recorded(name) {
             Some((_, restart)) if restart.state == RestartState::Starting => Some(GATHER * 2),
+            Some((_, restart)) if restart.recovered.is_some() => Some(FOLLOW / 4),
             Some((_, restart)) if restart.is_open() => Some(FOLLOW),
             Some(_) => Some(RECHECK),
             None => self.state.lock().remarked.contains_key(name).then_some(RECHECK),
         })
+    }
+
+    fn reopen(&self, name: &Arc<str>, pods: &Workload) {
+        let (ended, now) = (self.state.lock().ended.get(name).cloned(), (self.board.clock)());
+        if let Some((policy, restart, time)) = ended.filter(|(.., time)| now.duration_since(*time) < AFTERMATH)
+            && self.recorded(name).is_none()
+            && self.brake_of(&policy).is_some()
+            && let Some(restart) = relapse(&restart, time, pods)
+        {
+            self.state.lock().ended.remove(name);
+            self.record(name, Some((policy, restart)));
+        }
     }
 
     fn judge(&self, name: &Arc<str>, object: Option<&Observed>, is_called: bool) {
@@ -209,6 +226,11 @@ impl Restarter<'_> {
         };
         let sight = Sight { pods: &pods, object, deadline: brake.deadline, now: (self.board.clock)() };
         let advanced = recorded.as_ref().and_then(|(policy, restart)| Some((policy.clone(), sight.advance(restart)?)));
+        if let Some((policy, restart)) = recorded.clone().filter(|_| advanced.is_none() && object.exemption.is_none()) {
+            let ended = &mut self.state.lock().ended;
+            ended.retain(|_, (.., time)| sight.now.duration_since(*time) < AFTERMATH);
+            ended.insert(name.clone(), (policy, restart, sight.now));
+        }
         let restart = advanced.as_ref().map(|(_, restart)| restart);
         let Verdict { is_due, remark } = sight.verdict(restart);
         let is_turn = is_called && is_due && self.is_in_line(name, &pods);

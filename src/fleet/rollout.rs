@@ -19,6 +19,7 @@ pub struct Workload {
     pub unready: Option<Unready>,
     /// How many are ready. A change tells the restarter to look at the workload.
     pub ready: usize,
+    pub has_crashed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -34,7 +35,7 @@ pub struct Outdated {
 pub struct Unready {
     pub name: Arc<str>,
     pub pod: Arc<PodRecord>,
-    /// It is outdated, or it waits with another init image than a new pod would get.
+    /// It is outdated, or otherwise unlike a new pod.
     pub needs_replacing: bool,
 }
 

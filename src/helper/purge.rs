@@ -15,7 +15,27 @@ pub enum Purge {
 }
 
 impl Survey<'_> {
-    pub fn holds_distrusted(&self, file: &Path) -> bool {
+    /// A client that reads an uncovered store itself, and not our variables, goes on trusting the root.
+    pub fn warn_of_distrusted(&self, is_covered: impl Fn(&Path) -> bool) {
+        let Survey { image, roots, truststore, clients, .. } = self;
+        if roots.denylist.0.is_empty() {
+            return;
+        }
+        let named = image.distinct(clients.chosen.iter().map(|chosen| &chosen.path));
+        let shipped = clients.shipped.iter().map(|shipped| &shipped.path);
+        for store in roots.system_bundles.iter().chain(&truststore.of_jdks).chain(&named).chain(shipped) {
+            if !is_covered(store) && self.holds_distrusted(store) {
+                image.warn_of(store, Some("it is not covered, so it keeps a distrusted root"));
+            }
+        }
+    }
+
+    pub fn has_distrusted_in(&self, folder: &Path) -> bool {
+        let mut files = ["*", "*/*"].into_iter().flat_map(|pattern| self.image.expand(folder, pattern));
+        !self.roots.denylist.0.is_empty() && files.any(|file| self.holds_distrusted(&file))
+    }
+
+    fn holds_distrusted(&self, file: &Path) -> bool {
         self.read_if_distrusted(file).is_some()
     }
 

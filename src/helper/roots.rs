@@ -37,6 +37,15 @@ pub const MARKED_BUNDLE: &str = "/etc/pki/ca-trust/extracted/openssl/ca-bundle.t
 /// Debian's and Alpine's roots, and the list of those that their update tool takes.
 pub const PACKAGED_ROOTS: &str = "/usr/share/ca-certificates";
 pub const SELECTED_ROOTS: &str = "/etc/ca-certificates.conf";
+/// Where p11-kit looks for roots on Red Hat, SUSE and Arch, and so do their update tools. Each has a folder `anchors`.
+pub const P11_KIT_SOURCES: [&str; 6] = [
+    "/usr/share/pki/ca-trust-source",
+    "/etc/pki/ca-trust/source",
+    "/usr/share/pki/trust",
+    "/etc/pki/trust",
+    "/usr/share/ca-certificates/trust-source",
+    "/etc/ca-certificates/trust-source",
+];
 const BLOCKLISTS: [&str; 2] = ["/etc/pki/ca-trust/source/bl*/*", "/etc/pki/trust/bl*/*"];
 
 pub struct Roots {

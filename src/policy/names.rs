@@ -74,6 +74,10 @@ pub fn publisher_of(config_map: &str, namespace: &str) -> Option<PolicyId> {
     config_map.strip_prefix(CLUSTER).map(|name| PolicyId::new("", name)).or_else(local)
 }
 
+pub fn is_complete_store(name: &str) -> bool {
+    name.starts_with(PROJECTED) || (name.starts_with(OFFLINE) && name.contains(OFFLINE_COMPLETE))
+}
+
 /// Whether only the server may write a ConfigMap of this name.
 pub fn is_published(name: &str) -> bool {
     [CLUSTER, LOCAL, VARIABLES, PROJECTED].iter().any(|prefix| name.starts_with(prefix))

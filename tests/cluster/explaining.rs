@@ -73,6 +73,13 @@ fn no_cause_gets_an_all_clear_not_even_with_only_the_edit_role() {
         names(&format!("case-{number}"), &[cause]);
     }
 
+    cluster.quota("shop", &json!({"configmaps": "0"}));
+    let taker = cluster.get(&core("shop", "pods/case-5"));
+    let ours = taker["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["name"].as_str().unwrap();
+    cluster.delete(&core("shop", &format!("configmaps/{ours}")));
+    names("case-5", &["our ConfigMap of its variables is missing"]);
+    cluster.delete(&core("shop", "resourcequotas/quota"));
+
     let stuck = cluster.pod("shop", "stuck", &json!({}));
     names("stuck", &["a helper has not reported yet", "HTTPS_PROXY=http://proxy.example:3128"]);
     cluster.set_helpers(&stuck, &json!({"waiting": {"reason": "ImagePullBackOff", "message": "Back-off pulling"}}));

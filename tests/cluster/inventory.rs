@@ -171,7 +171,13 @@ fn a_plan_names_what_would_change_and_changes_nothing() {
         assert_eq!(output.status.code(), Some(1));
         assert_mentions(&String::from_utf8_lossy(&output.stderr), &[&cause]);
     }
-    assert_eq!(cluster.get(&policy_path("v1", "p")), before);
+    assert_eq!(cluster.get(&policy_path("v1", "p"))["metadata"]["generation"], before["metadata"]["generation"]);
+
+    let mut paused = changed.clone();
+    paused["spec"]["rollout"] = json!({"paused": true});
+    assert_mentions(&cluster.apply(&paused.to_string()), &["restart 2 workload(s) once spec.rollout.paused is lifted"]);
+    cluster.admits_with("shop", "p");
+    assert_mentions(&cluster.says(&["plan", "-f", &file(&cluster, &changed)]), &["2 workload(s) restarted"]);
 }
 
 #[test]

@@ -82,6 +82,8 @@ fn settle_policies_and_pods(cluster: &ControlPlane, audit: &Audit) {
     cluster.status("shop/own", |status| status["stalePods"] == 1 && status["missedPods"] == 1);
     cluster.create(&core("shop", "pods"), &pod("current"));
     cluster.reason("broken", "SourceMissing");
+    cluster.status("company", |status| status["currentPods"] == 2);
+    cluster.status("shop/own", |status| status["currentPods"] == 1);
     eventually("the writes that these call for are made", || {
         let writes = audit.writes();
         sleep(Duration::from_secs(4));

@@ -51,7 +51,7 @@ fn it_leaves_every_file_and_its_namesake_is_still_found() {
     image.merge(&[]);
     assert!(holds(&image, &image.store(""), &denied));
     distrust(&image, &denied);
-    assert_eq!(image.merge(&[])["warnings"].as_array().map_or(0, Vec::len), 0);
+    assert_warns(&image.merge(&[]), "/usr/share/ca-certificates: it keeps a distrusted root");
     check(&image.store(""));
     image.steer(json!({}), &[]);
     check(&image.seen("/etc/ssl/certs"));
@@ -73,6 +73,20 @@ fn it_leaves_a_keystore_in_either_format_and_all_else_stays() {
             assert_eq!(certificates(&listed), set(&[&image.policy, &kept]));
         }
         run(keytool().args(["-list", "-alias", "old name", "-keystore"]).arg(image.seen(cacerts)));
+    }
+}
+
+#[test]
+fn a_file_of_the_apps_loses_nothing_else() {
+    let (image, denied) = Image::with_own_root();
+    let key = "-----BEGIN PRIVATE KEY-----\nAAAA\n-----END PRIVATE KEY-----\n";
+    image.write("/etc/ssl/certs/server.pem", format!("{key}{denied}"));
+    distrust(&image, &denied);
+    for flags in [&[][..], &["--drop-image-certificates"]] {
+        image.steer(json!({}), flags);
+        assert_eq!(fs::read_to_string(image.seen("/etc/ssl/certs/server.pem")).unwrap(), key);
+        image.merge(flags);
+        assert_eq!(fs::read_to_string(image.store("server.pem")).unwrap(), key);
     }
 }
 

@@ -60,7 +60,7 @@ fn a_workload_of_an_unknown_kind_is_left_alone_with_a_warning() {
     let input = DEPLOYMENT.replace("kind: Deployment", "kind: deployment");
     let (output, warnings) = inject(&CA, &input).unwrap();
     assert_eq!(output, format!("---\n{input}"));
-    assert!(warnings.contains("standard input:2: shop seems to hold a pod"), "{warnings}");
+    assert!(warnings.contains("standard input:2: shop: it seems to hold a pod"), "{warnings}");
 }
 
 #[test]

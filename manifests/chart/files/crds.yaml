@@ -557,11 +557,14 @@ spec:
                       format: int64
                       type: integer
                     failed:
-                      description: It missed the deadline, and the workload has not recovered since.
+                      description: It missed the deadline or crashed, and the workload has not recovered since.
                       type: boolean
                     injected:
                       description: Whether its pods had been injected before.
                       type: boolean
+                    recovered:
+                      description: Since when it has been as available as before, until that has lasted.
+                      type: string
                     repeats:
                       description: How often it was restarted for this revision before.
                       format: int64
@@ -934,11 +937,14 @@ spec:
                       format: int64
                       type: integer
                     failed:
-                      description: It missed the deadline, and the workload has not recovered since.
+                      description: It missed the deadline or crashed, and the workload has not recovered since.
                       type: boolean
                     injected:
                       description: Whether its pods had been injected before.
                       type: boolean
+                    recovered:
+                      description: Since when it has been as available as before, until that has lasted.
+                      type: string
                     repeats:
                       description: How often it was restarted for this revision before.
                       format: int64
@@ -1581,11 +1587,14 @@ spec:
                       format: int64
                       type: integer
                     failed:
-                      description: It missed the deadline, and the workload has not recovered since.
+                      description: It missed the deadline or crashed, and the workload has not recovered since.
                       type: boolean
                     injected:
                       description: Whether its pods had been injected before.
                       type: boolean
+                    recovered:
+                      description: Since when it has been as available as before, until that has lasted.
+                      type: string
                     repeats:
                       description: How often it was restarted for this revision before.
                       format: int64
@@ -1950,11 +1959,14 @@ spec:
                       format: int64
                       type: integer
                     failed:
-                      description: It missed the deadline, and the workload has not recovered since.
+                      description: It missed the deadline or crashed, and the workload has not recovered since.
                       type: boolean
                     injected:
                       description: Whether its pods had been injected before.
                       type: boolean
+                    recovered:
+                      description: Since when it has been as available as before, until that has lasted.
+                      type: string
                     repeats:
                       description: How often it was restarted for this revision before.
                       format: int64

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::api::selector::Selector;
@@ -27,6 +28,9 @@ pub struct Admission {
     pub digest: Option<String>,
     /// Then the pod never becomes ready.
     pub is_broken: bool,
+    /// Then it is ready for so long in each minute, and crashes in between.
+    pub runs_for: Option<Duration>,
+    pub time: Timestamp,
     pub init_image: String,
 }
 
@@ -54,7 +58,8 @@ pub struct App {
 
 impl Pod {
     fn is_ready(&self) -> bool {
-        !self.got.is_broken && self.made.elapsed() >= START_TIME
+        let in_minute = self.made.elapsed().checked_sub(START_TIME).map(|time| time.as_secs() % 60);
+        !self.got.is_broken && in_minute.is_some_and(|second| self.got.runs_for.is_none_or(|it| second < it.as_secs()))
     }
 
     pub fn record(&self, kind: &str, name: &str) -> PodRecord {
@@ -62,6 +67,8 @@ impl Pod {
             bundles: self.got.digest.iter().map(|it| ("rootgraft-cluster-p".into(), Some(it.clone()))).collect(),
             counts: true,
             ready: self.is_ready(),
+            has_crashed: self.got.runs_for.is_some_and(|time| self.made.elapsed() >= START_TIME + time),
+            made: self.got.time,
             stamp: self.stamp.as_deref().map(Into::into),
             waits_with_image: (!self.is_ready()).then(|| self.got.init_image.as_str().into()),
             owner: Some((kind.into(), name.into())),

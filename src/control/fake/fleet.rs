@@ -21,6 +21,8 @@ pub struct Fleet {
     pub is_webhook_down: bool,
     /// The digests and init images with which no pod starts.
     pub broken: HashSet<String>,
+    /// While this is set, new pods crash after so long.
+    pub runs_for: Option<Duration>,
     /// The most workloads that have had no ready pod at one time.
     pub most_down: usize,
     /// The most that have been between our restart and their recovery or the deadline.
@@ -34,9 +36,17 @@ impl Fleet {
         let apps: Vec<_> = apps.into_iter().collect();
         let cluster = FakeCluster::with_namespaces(apps.iter().map(|(name, ..)| parts_of(name)[0]));
         cluster.set_source("own", "ca", pem);
-        let (is_webhook_down, broken, most_down, most_under_way, shown) = Default::default();
-        let mut fleet =
-            Self { leader: cluster.lead(), cluster, is_webhook_down, broken, most_down, most_under_way, shown };
+        let (is_webhook_down, broken, runs_for, most_down, most_under_way, shown) = Default::default();
+        let mut fleet = Self {
+            leader: cluster.lead(),
+            cluster,
+            is_webhook_down,
+            broken,
+            runs_for,
+            most_down,
+            most_under_way,
+            shown,
+        };
         fleet.set_rollout(rollout);
         fleet.run(3).await;
         let apps = apps.into_iter().map(|(name, strategy, replicas)| (name, App::new(strategy, replicas)));
@@ -98,7 +108,8 @@ impl Fleet {
         let digest = self.status().bundle_digest.clone().filter(|_| !self.is_webhook_down);
         let init_image = self.leader.board.installation.init_image.clone();
         let is_broken = digest.as_ref().is_some_and(|it| self.broken.contains(it) || self.broken.contains(&init_image));
-        let admission = Admission { digest, is_broken, init_image };
+        let admission =
+            Admission { digest, is_broken, init_image, runs_for: self.runs_for, time: (self.leader.board.clock)() };
         let deadline = self.cluster.caches.policy(&super::id("p")).unwrap().brake.deadline.unsigned_abs();
         let mut apps = self.cluster.apps.lock();
         apps.values_mut().for_each(|app| app.step(&admission));

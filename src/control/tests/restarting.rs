@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::{new_ca, numbered, pod_with, wait};
@@ -70,6 +72,53 @@ async fn taking_a_bad_change_back_restarts_only_what_it_took_down() {
     fleet.run(60).await;
     assert_finished(&fleet);
     assert_eq!((before, fleet.restarts()), (15, 18));
+}
+
+#[tokio::test(start_paused = true)]
+async fn pods_that_are_ready_and_then_crash_stop_the_rollout_too() {
+    for (seconds, most) in [(2, 5), (6, 6)] {
+        let mut fleet = twelve_in(6, json!({})).await;
+        fleet.runs_for = Some(Duration::from_secs(seconds));
+        fleet.set_ca(&new_ca());
+        fleet.run(1500).await;
+        assert!(fleet.restarts() <= most && fleet.halt_reason() == "RestartsFailed", "{:?}", fleet.status());
+        fleet.runs_for = None;
+        fleet.set_ca(&new_ca());
+        fleet.run(120).await;
+        assert_finished(&fleet);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_policy_broke_is_repaired_when_it_lets_go_of_those_pods() {
+    let mut fleet = twelve_in(6, json!({"deadline": "1m"})).await;
+    break_new_pods(&mut fleet);
+    fleet.run(300).await;
+    fleet.cluster.apply("p", json!({"podSelector": {"matchLabels": {"no": "pod"}}, "onChange": "Rollout"}));
+    fleet.is_webhook_down = true;
+    fleet.run(60).await;
+    assert!(fleet.cluster.apps.lock().values().all(|app| app.available() == 1));
+    assert_eq!(fleet.halt_reason(), "NoFailures");
+}
+
+#[tokio::test(start_paused = true)]
+async fn pods_that_go_wrong_only_after_they_are_ready_cause_no_loop() {
+    let mut fleet = only(WEB, Surge, 1).await;
+    for _ in 0..60 {
+        fleet.app(WEB).pods.iter_mut().for_each(|pod| pod.got.digest = None);
+        fleet.run(30).await;
+    }
+    assert!(fleet.restarts() <= 5, "{}", fleet.restarts());
+    assert!(fleet.status().not_restarted[0].contains("was restarted three times"), "{:?}", fleet.status());
+}
+
+#[tokio::test(start_paused = true)]
+async fn any_paused_policy_that_a_pod_is_behind_holds_it_back() {
+    let mut fleet = only(WEB, Surge, 1).await;
+    fleet.cluster.apply("shop/q", json!({"onChange": "Rollout", "rollout": {"paused": true}}));
+    fleet.set_ca(&new_ca());
+    fleet.run(60).await;
+    assert_eq!((fleet.restarts(), fleet.cluster.status("shop/q").waiting_workloads), (0, 1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -146,11 +195,11 @@ async fn restarts_that_lose_the_trust_count_as_failures() {
     let mut fleet = twelve_in(6, json!({"deadline": "1m"})).await;
     fleet.is_webhook_down = true;
     fleet.set_ca(&new_ca());
-    fleet.run(300).await;
+    fleet.run(1200).await;
     assert_eq!(fleet.halt_reason(), "RestartsFailed");
     assert!(fleet.status().missed_pods <= 5, "{:?}", fleet.status());
     fleet.is_webhook_down = false;
-    fleet.run(900).await;
+    fleet.run(1500).await;
     assert_finished(&fleet);
 }
 

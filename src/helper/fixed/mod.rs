@@ -7,8 +7,18 @@ mod layout;
 mod tree;
 mod write;
 
+use std::path::Path;
+
+use super::roots::{P11_KIT_SOURCES, PACKAGED_ROOTS};
 use super::{Error, Survey};
+use crate::contract::steering::LOCAL_ROOTS;
 
 pub fn write(survey: &Survey) -> Result<(), Error> {
-    write::store(survey.image, &layout::store(survey, carry::covered_folders(survey.image)))
+    let (image, carried) = (survey.image, carry::covered_folders(survey.image));
+    survey.warn_of_distrusted(|store| carried.covered.iter().any(|folder| store.starts_with(folder)));
+    let sources = [PACKAGED_ROOTS, LOCAL_ROOTS].into_iter().chain(P11_KIT_SOURCES).map(Path::new);
+    for folder in sources.filter(|folder| survey.has_distrusted_in(folder)) {
+        image.warn_of(folder, Some("it keeps a distrusted root, which an update tool would bring back"));
+    }
+    write::store(image, &layout::store(survey, carried))
 }

@@ -28,6 +28,9 @@ pub fn write(survey: &Survey, cover: &Cover, edits: &Edits, slot: &Path) -> io::
             (Some(Edit::Extend(format, roots)), _) => {
                 new_file(&copy)?.write_all(&extended(survey, path, *format, roots)?)?;
             }
+            (Some(Edit::Filter(format)), _) => {
+                new_file(&copy)?.write_all(&survey.purged(*format, survey.image.read(path)?)?)?
+            }
             (Some(_), _) => continue,
         }
         copies.push((copy, entry));
@@ -59,6 +62,6 @@ fn add(path: &Path, change: &Edit) -> io::Result<()> {
         Edit::NewRoot(root) => put_file(path, root.to_pem().as_bytes()),
         Edit::NewScript(script) => put_file(path, script.as_bytes()).and_then(|()| set_mode(path, 0o755)),
         Edit::Link(target) => symlink(target, path),
-        Edit::Extend(..) | Edit::Remove => Ok(()),
+        Edit::Extend(..) | Edit::Filter(_) | Edit::Remove => Ok(()),
     }
 }

@@ -23,6 +23,8 @@ pub const HOOK_ROOTS: &str = "anchors.pem";
 pub enum Edit {
     /// A file of the image's gets these roots.
     Extend(StoreFormat, Rc<CertificateSet>),
+    /// A file of the image's only loses the distrusted roots.
+    Filter(StoreFormat),
     NewBundle(Rc<CertificateSet>),
     NewRoot(Certificate),
     NewScript(String),
@@ -111,7 +113,7 @@ impl Edits {
                     gaps.extend(hashed::is_hash_name(path).then_some(path));
                     self.put(path, Edit::Remove);
                 }
-                (Some(Purge::Filter(format, _)), Kind::File) => self.put(path, Edit::Extend(format, Rc::default())),
+                (Some(Purge::Filter(format, _)), Kind::File) => self.put(path, Edit::Filter(format)),
                 (Some(Purge::Filter(StoreFormat::Pem, kept)), _) if !slots.covers(&file) => {
                     self.put(path, Edit::NewBundle(kept.into()));
                 }

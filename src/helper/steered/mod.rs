@@ -48,7 +48,7 @@ pub fn write(survey: &Survey) -> Result<(), Error> {
 fn serve(survey: &Survey, identity: &Identity, own: &OwnFiles, container: &Steering, folder: &Path) -> io::Result<()> {
     let mut slots = Slots::new(survey.image, identity, container);
     let reach = Reach::cover(survey, container, &mut slots);
-    reach.warn_of_distrusted(survey, &slots);
+    survey.warn_of_distrusted(|store| reach.has(store) || slots.is_hidden(store));
     let environment = ChosenVariables::choose(survey, container, &reach, &slots);
     // The bundle follows the system's only if that has the roots which the variables would otherwise hide.
     let shares_all = container.variables == Route::Spec || environment.replaces_roots();

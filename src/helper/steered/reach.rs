@@ -9,22 +9,13 @@ use super::slots::{Obstacle, Slots};
 use super::store_file::format_of;
 use crate::certs::extend::StoreFormat;
 use crate::contract::steering::{CERTS, LOCAL_ROOTS, Route, Steering};
-use crate::helper::roots::{DEBIAN_BUNDLE, MARKED_BUNDLE, PACKAGED_ROOTS, SELECTED_ROOTS};
+use crate::helper::roots::{DEBIAN_BUNDLE, MARKED_BUNDLE, P11_KIT_SOURCES, PACKAGED_ROOTS, SELECTED_ROOTS};
 use crate::helper::{Survey, hashed, volume};
 
 /// An update tool rewrites what is in these.
 const GENERATED_FOLDERS: [&str; 4] =
     ["/etc/pki/ca-trust/extracted", "/var/lib/ca-certificates", "/etc/ca-certificates/extracted", "/etc/pki/java"];
 const MARKED_BUNDLES: [&str; 2] = [MARKED_BUNDLE, "/etc/pki/tls/certs/ca-bundle.trust.crt"];
-/// Where p11-kit looks for roots on Red Hat, SUSE and Arch, and so do their update tools. Each has a folder `anchors`.
-const P11_KIT_SOURCES: [&str; 6] = [
-    "/usr/share/pki/ca-trust-source",
-    "/etc/pki/ca-trust/source",
-    "/usr/share/pki/trust",
-    "/etc/pki/trust",
-    "/usr/share/ca-certificates/trust-source",
-    "/etc/ca-certificates/trust-source",
-];
 /// The update tools of Debian and Alpine run the programs in this folder when they have rebuilt the bundle.
 const HOOKS: &str = "/etc/ca-certificates/update.d";
 const UPDATE_TOOLS: [&str; 4] = [
@@ -88,18 +79,6 @@ impl Reach {
         coverer.reach
     }
 
-    /// A client that reads such a store itself, and not our variables, goes on trusting the root.
-    pub fn warn_of_distrusted(&self, survey: &Survey, slots: &Slots) {
-        let Survey { image, roots, truststore, clients, .. } = survey;
-        let named = image.distinct(clients.chosen.iter().map(|chosen| &chosen.path));
-        let shipped = clients.shipped.iter().map(|shipped| &shipped.path);
-        for store in roots.system_bundles.iter().chain(&truststore.of_jdks).chain(&named).chain(shipped) {
-            if !self.has(store) && !slots.is_hidden(store) && survey.holds_distrusted(store) {
-                image.warn_of(store, Some("it is not covered, so it keeps a distrusted root"));
-            }
-        }
-    }
-
     pub fn has(&self, path: &Path) -> bool {
         let files = self.files.iter().map(|(file, _)| file);
         files.chain(&self.system_bundles).chain(&self.hashed_folders).chain(&self.new_bundle).any(|it| it == path)
@@ -146,7 +125,7 @@ impl Coverer<'_, '_> {
         let Survey { image, options, .. } = self.survey;
         let sources = image.distinct(P11_KIT_SOURCES);
         for source in &sources {
-            if options.drop_image_certificates || self.has_distrusted_in(source) {
+            if options.drop_image_certificates || self.survey.has_distrusted_in(source) {
                 let is_covered = self.try_places(source, std::slice::from_ref(source));
                 self.reach.sources.extend(is_covered.then(|| source.clone()));
             }
@@ -182,16 +161,10 @@ impl Coverer<'_, '_> {
             return;
         }
         for folder in image.distinct([LOCAL_ROOTS, PACKAGED_ROOTS]) {
-            if self.has_distrusted_in(&folder) {
+            if self.survey.has_distrusted_in(&folder) {
                 self.try_places(&folder, std::slice::from_ref(&folder));
             }
         }
-    }
-
-    fn has_distrusted_in(&self, folder: &Path) -> bool {
-        let Survey { image, roots, .. } = self.survey;
-        let mut files = ["*", "*/*"].into_iter().flat_map(|pattern| image.expand(folder, pattern));
-        !roots.denylist.0.is_empty() && files.any(|file| self.survey.holds_distrusted(&file))
     }
 
     /// `COPY ca.crt FOLDER` makes a file of that name in an image that lacks the folder.

@@ -15,11 +15,12 @@ use crate::certs::{self, Certificate, CertificateSet, Fingerprint};
 use crate::cli::diagnose::known::Known;
 use crate::cli::diagnose::listing::ListedPod;
 use crate::cli::diagnose::survey::{Finding, Survey};
+use crate::contract::{DROP_IMAGE_CERTIFICATES, PUBLIC_ROOTS, digest};
 use crate::fleet::assessment::State;
 use crate::fleet::rollout::is_restartable;
 use crate::inject::decision::{Decision, Demands, Facts, Ruling, decide};
 use crate::inject::features::PodFeatures;
-use crate::inject::injected::Injected;
+use crate::inject::injected::{Injected, is_helper};
 use crate::inject::{Availability, Options};
 use crate::policy::names;
 use crate::policy::selection::Selection;
@@ -44,7 +45,11 @@ pub struct Case<'a> {
 impl<'a> Case<'a> {
     pub fn new(survey: &'a Survey, pod: &'a ListedPod, finding: Finding, config_maps: ConfigMaps<'a>) -> Self {
         let (injected, mut offered) = (Injected::find(&pod.stored.pod), BTreeMap::new());
-        for pem in injected.bundles().filter_map(|name| pem_in(config_maps.get(name)?.as_deref()?)) {
+        for pem in injected
+            .bundles()
+            .filter(|name| !names::is_complete_store(name))
+            .filter_map(|name| pem_in(config_maps.get(name)?.as_deref()?))
+        {
             offered
                 .extend(trusted_by([pem], CertificateSet::default()).iter().map(|it| (it.fingerprint(), it.clone())));
         }
@@ -80,7 +85,7 @@ impl<'a> Case<'a> {
             next.extend(selection.left_out.iter().chain(&selection.warnings).map(|note| format!("Note: {note}.")));
         }
         next.extend(containers.causes.into_iter().chain(self.faults_of_roots(&selection)));
-        let server = chain.map(|chain| chain.judge(&self.trust(&selection), Timestamp::now()));
+        let server = chain.map(|chain| chain.judge(&self.trust(), Timestamp::now()));
         if let Some(server) = server.as_ref().filter(|server| server.state != Chain::ACCEPTED) {
             next.push(format!("See what is said of the server {} above.", server.name));
         }
@@ -182,10 +187,20 @@ impl<'a> Case<'a> {
         faults
     }
 
-    fn trust(&self, selection: &Selection) -> Trust<'_> {
-        let has_public_roots =
-            selection.settings.projects_public_roots || !selection.settings.drops_image_certificates();
+    fn trust(&self) -> Trust<'_> {
+        let helpers = self.pod.stored.pod.spec.init_containers.iter().filter(|container| is_helper(container));
+        let has_flag = |flag: &str| helpers.clone().any(|helper| helper.command.iter().any(|word| word == flag));
+        let complete = self.injected.bundles().find(|name| names::is_complete_store(name));
+        let has_public_roots = match complete.filter(|_| !self.finding.record.has_helpers).map(|name| self.pem_of(name))
+        {
+            Some(pem) => certs::public_roots().take(8).any(|root| pem.is_some_and(|pem| pem.contains(&root.to_pem()))),
+            None => !has_flag(DROP_IMAGE_CERTIFICATES) || has_flag(&[PUBLIC_ROOTS, "always"].concat()),
+        };
         Trust { holdings: self.finding.holdings.as_deref(), offered: &self.offered, has_public_roots }
+    }
+
+    fn pem_of(&self, config_map: &str) -> Option<&str> {
+        pem_in(self.config_maps.get(config_map)?.as_deref()?)
     }
 
     fn policies(&self, selection: &Selection, left_alone: Option<&str>) -> Vec<Explained> {
@@ -238,8 +253,7 @@ impl<'a> Case<'a> {
 
     fn describe(&self, config_map: &str, state: State) -> String {
         let got = self.finding.record.digests_of(config_map).collect::<Vec<_>>().join(" and ");
-        let pem = self.config_maps.get(config_map).and_then(|found| pem_in(found.as_deref()?));
-        let current = pem.map(|pem| crate::contract::digest(pem.as_bytes())).unwrap_or_default();
+        let current = self.pem_of(config_map).map(|pem| digest(pem.as_bytes())).unwrap_or_default();
         match state {
             State::Missed => {
                 "its selectors match, but the pod was made before the policy, while the webhook was down, \

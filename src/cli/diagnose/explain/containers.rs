@@ -71,6 +71,11 @@ impl<'a> Containers<'a> {
     fn gaps(&self, container: &'a Container) -> Vec<String> {
         let mut found: Vec<_> =
             gaps::of(&self.stored.pod, self.injected, container).iter().map(ToString::to_string).collect();
+        for source in container.env_from.iter().filter(|source| variables_config_map(source).is_some()) {
+            if self.variables_of(source).is_none_or(|(_, variables)| variables.is_empty()) {
+                found.push("our ConfigMap of its variables is missing or empty; a quota may block it".into());
+            }
+        }
         for source in own_sources(container) {
             let Some((from, variables)) = self.variables_of(source) else {
                 found.push("it takes variables from a Secret or a ConfigMap that was not read; SSL_CERT_FILE or the like there would win".into());

@@ -14,7 +14,7 @@ use self::outcome::{Change, Plan, PolicyChange, WorkloadChange};
 use super::known::{Known, Policies};
 use super::listing::PodList;
 use super::survey::Survey;
-use super::{ClusterFlags, Output};
+use super::{ClusterFlags, Output, if_permitted};
 use crate::api::status::TrustStatus;
 use crate::bundle::gather::{Audience, Fetched, Gathering};
 use crate::bundle::resolved::Bundle;
@@ -27,6 +27,7 @@ use crate::fleet::impact::Impact;
 use crate::fleet::workloads::look;
 use crate::policy::compiled::Policy;
 use crate::policy::id::PolicyId;
+use crate::policy::reference::Reference;
 use crate::policy::selection::Selection;
 use crate::publish::history::pem_in;
 
@@ -72,10 +73,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 }
             }
         }
-        // A namespace's own admin can plan its TrustPolicies.
+        // A source may be read from anywhere. A namespace's own admin can still plan its TrustPolicies.
         let groups: BTreeSet<_> = policies.keys().map(|id| id.namespace.clone()).collect();
-        let confined = groups.first().filter(|_| groups.len() == 1).and_then(Option::as_deref);
-        let mut survey = Survey::load(&client, confined).await?;
+        let own =
+            groups.first().map_or(Some(&files.default_namespace), |first| first.as_ref().filter(|_| groups.len() == 1));
+        let (confined, mut survey) = match (own.map(String::as_str), files.objects.is_empty()) {
+            (None, _) => (None, Survey::load(&client, None).await?),
+            (_, false) if let Some(survey) = if_permitted(Survey::load(&client, None).await)? => (None, survey),
+            (own, _) => (own, Survey::load(&client, own).await?),
+        };
         if !args.delete {
             for reader in survey.policies.all().filter(|known| reads_any(&known.policy, &files, &survey)) {
                 policies.entry(reader.policy.id.clone()).or_insert_with(|| reader.policy.clone());
@@ -115,10 +121,12 @@ async fn read(policy: &Arc<Policy>, files: &Objects, survey: &Survey, plan: &mut
     let mut gathering = Gathering::new(policy.clone(), &installation.namespace, Audience::Status, Timestamp::now());
     let mut fetched: Option<Fetched> = None;
     while let Some(source) = gathering.advance(fetched) {
-        fetched = files.fetch(&source);
-        if fetched.is_none() {
-            fetched = Some(sources::fetch(&survey.client, installation, &source).await);
-        }
+        fetched = Some(match (files.fetch(&source), sources::fetch(&survey.client, installation, &source).await) {
+            (Some(Fetched::Files(new)), Fetched::Files(old)) if matches!(source, Reference::TrustBundles(_)) => {
+                Fetched::Files(old.into_iter().chain(new).collect())
+            }
+            (in_files, in_cluster) => in_files.unwrap_or(in_cluster),
+        });
     }
     let gathered = gathering.finish();
     plan.warnings.extend(gathered.warnings.iter().map(|warning| format!("{id}: {warning}")));
@@ -136,7 +144,7 @@ async fn read(policy: &Arc<Policy>, files: &Objects, survey: &Survey, plan: &mut
         Ok(bundle) => Ok(bundle),
         Err(failures) => {
             let causes: Vec<_> = failures.into_iter().map(|failure| failure.message).collect();
-            bail!("{id} would get no new bundle: {}", causes.join("; "))
+            bail!("{id} would keep its last good bundle, less what it distrusts: {}", causes.join("; "))
         }
     }
 }
