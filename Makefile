@@ -28,7 +28,7 @@ test:
 	tests/testbed/control-plane install
 	K8S=$(OLDEST_K8S) tests/testbed/control-plane install
 	cargo test --locked
-	K8S=$(OLDEST_K8S) cargo test --locked --test cluster -- trust_sources:: conversion:: tenancy::
+	K8S=$(OLDEST_K8S) cargo test --locked --test cluster -- trust_sources:: conversion:: tenancy:: a_cluster_trust_bundle
 
 e2e: dist
 	tests/e2e/run $(TOPICS)

@@ -1,5 +1,5 @@
 # A trust-manager Bundle as a policy. Each comment names the Bundle's field.
-# There is no `target`: once this is Ready, take the Bundle's mounts and variables out of your workloads.
+# It injects pods too, so they no longer need the Bundle's mounts and variables. See docs/migrating.md.
 apiVersion: rootgraft.dev/v1
 kind: ClusterTrustPolicy
 metadata:
@@ -12,3 +12,7 @@ spec:
   sources:
   - configMap: {name: corp-roots, keys: [root.pem]} # configMap: {name, key}
   - secret: {name: internal-ca}                     # secret: {name, includeAllKeys: true}
+  targets:
+  - configMap: {name: bundle}                       # the Bundle's name
+    publicRoots: true                               # useDefaultCAs: true
+    files: [{key: roots.pem}]                       # target.configMap.key

@@ -119,6 +119,8 @@ spec:
               value: all
             - name: ROOTGRAFT_ROLLOUTS
               value: "true"
+            - name: ROOTGRAFT_TARGETS
+              value: "config-maps"
             - name: ROOTGRAFT_CERTIFICATES
               value: self-issued
             - name: ROOTGRAFT_LOG_FORMAT

@@ -26,6 +26,8 @@ fixedMounts: ["kata*"]
 secretAccess: all
 # `false` removes the permission to restart workloads; `onChange: Rollout` then only reports.
 rollouts: true
+# The kinds of target that policies may write. Each of secrets, cluster-trust-bundles and ca-bundles adds permissions.
+targets: [config-maps]
 
 # What the API server does while rootgraft does not answer.
 failurePolicy:

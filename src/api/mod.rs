@@ -7,6 +7,7 @@ pub mod crds;
 pub mod namespace_label_policy;
 pub mod selector;
 pub mod status;
+pub mod targets;
 pub mod trust;
 pub mod v1alpha1;
 

@@ -15,7 +15,7 @@ pub const ROLLOUT_HALTED: &str = "RolloutHalted";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TrustStatus {
-    /// `Ready` is true when every required source is usable and the bundle is in every namespace in scope.
+    /// `Ready` is true when every required source is usable and the bundle is in every namespace in scope and every target.
     /// `PodsCounted` is present, and false, while the counts of pods are those of an earlier bundle or spec.
     /// `RolloutHalted` is true while restarts have failed in `rollout.haltAfter` namespaces.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -46,6 +46,15 @@ pub struct TrustStatus {
     pub warnings: Vec<String>,
     /// How many namespaces hold the current bundle.
     pub namespaces: i64,
+    /// How many objects of its `targets` hold it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub targets: Option<i64>,
+    /// How many do not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub targets_out_of_step: Option<i64>,
+    /// The first ten of those that cannot be written, and why.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub target_problems: Vec<String>,
     /// How many pods have the current bundle and settings, for all of their clients.
     pub current_pods: i64,
     /// How many have them too, but keep some clients from them with a mount or variable of their own.

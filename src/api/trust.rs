@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::selector::Selector;
 use super::status::TrustStatus;
+use super::targets::{MAX_TARGETS, Target};
 use crate::contract::{BUNDLE_VARIABLES, JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, PGSSLROOTCERT};
 
 pub const MAX_SOURCES: usize = 1000;
@@ -55,6 +56,9 @@ pub struct TrustPolicySpec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_SOURCES))]
     pub sources: Vec<Source>,
+    /// If true, certificates are left out once they have expired.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skip_expired: Option<bool>,
     /// Roots that leave every store that is written for a pod, whichever policy, image or package they came from.
     #[serde(skip_serializing_if = "Distrust::is_empty")]
     pub distrust: Distrust,
@@ -72,6 +76,7 @@ pub struct TrustPolicySpec {
     pub proxy: Option<Proxy>,
     /// How pods get the roots, unless their annotation `rootgraft.dev/delivery` says otherwise. `Merge`, the default,
     /// adds them to the image's stores in an init container. `Projected` mounts a complete store that follows changes.
+    /// With `None`, the policy only writes its `targets`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery: Option<Delivery>,
     /// Whether outdated pods are only counted, or their workloads restarted. Default: `Report`.
@@ -80,6 +85,10 @@ pub struct TrustPolicySpec {
     /// The brake on `onChange: Rollout`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
+    /// More objects that get the roots. Each entry has exactly one of `configMap`, `secret`, `clusterTrustBundle` and `caBundle`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_TARGETS))]
+    pub targets: Vec<Target>,
     /// Written by the conversion webhook when an annotation has no room for what v1alpha1 alone can say.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub conversion_data: Option<String>,
@@ -121,16 +130,24 @@ pub struct Distrust {
 }
 
 impl Distrust {
-    fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.fingerprints.is_empty() && self.sources.is_empty()
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct ObjectSource {
-    /// The object's name.
+    /// The object's name. Excludes `selector`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
-    pub name: String,
+    pub name: Option<String>,
+    /// Every object in the source namespace that matches.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+    /// The key that holds the password of its PKCS#12 files. The empty password and `changeit` need none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub password_key: Option<String>,
     /// The keys to read. Default: all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub keys: Vec<String>,
@@ -173,6 +190,7 @@ pub enum Delivery {
     #[default]
     Merge,
     Projected,
+    None,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

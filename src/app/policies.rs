@@ -16,6 +16,7 @@ use crate::k8s::{Remote, sync};
 use crate::metrics::Metrics;
 use crate::policy::Installation;
 use crate::policy::exemptions::{Exemptions, MESH_CONTAINERS, Rule};
+use crate::policy::targets::Grant;
 
 #[derive(clap::Args, Clone)]
 #[group(id = "policies")]
@@ -56,6 +57,9 @@ pub struct Args {
     /// Whether `onChange: Rollout` may restart workloads
     #[arg(long, env = "ROOTGRAFT_ROLLOUTS", value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     rollouts: bool,
+    /// The kinds of target that policies may write. Each but the first needs more permissions
+    #[arg(long, env = "ROOTGRAFT_TARGETS", value_name = "KINDS", value_delimiter = ',', default_value = "config-maps")]
+    targets: Vec<Grant>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -87,6 +91,7 @@ impl Policies {
             exemptions: Exemptions { containers: trimmed(&args.skip_containers), added: args.leave_alone },
             reads_all_secrets: args.secret_access == SecretAccess::All,
             rollouts: args.rollouts,
+            targets: args.targets,
             init_image: args.init_image.clone(),
         };
         let injection = Options {

@@ -25,6 +25,13 @@ pub fn judge_sources(
     if policy.rolls_out() && !installation.rollouts {
         warnings.push("spec.onChange: this installation has rollouts switched off, so pods are only reported".into());
     }
+    for (index, target) in policy.spec.trust.targets.iter().enumerate() {
+        warnings
+            .extend(target.lack_of_grant(&installation.targets).map(|cause| format!("spec.targets[{index}] {cause}")));
+    }
+    if !policy.injects() && policy.spec.trust.targets.is_empty() {
+        warnings.push("spec.delivery: with None and no targets, the policy has no effect".into());
+    }
     warnings.extend(gathered.warnings);
     warnings.dedup();
     Verdict::deny_any(&refusals, warnings)

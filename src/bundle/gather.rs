@@ -6,8 +6,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::resolved::{Bundle, Reason, SourceFailure};
-use crate::api::trust::{Origin, Position};
-use crate::certs::{self, Certificate, CertificateSet, Denylist};
+use crate::api::trust::{ObjectSource, Origin, Position};
+use crate::certs::{self, Certificate, CertificateSet, Denylist, Keyring};
 use crate::policy::compiled::Policy;
 use crate::policy::limits::{MAX_BYTES_READ, MAX_MESSAGES};
 use crate::policy::reference::Reference;
@@ -20,10 +20,14 @@ const MAX_MESSAGE: usize = 2000;
 /// A key with one of these endings is meant to hold certificates, so it may not be passed over when it holds none.
 const CERTIFICATE_ENDINGS: [&str; 6] = [".crt", ".pem", ".cer", ".der", ".p7b", ".p7c"];
 
+/// Contents by key.
+pub type Files = BTreeMap<String, Vec<u8>>;
+
 /// Not `Debug`: it may hold private keys.
 pub enum Fetched {
-    /// Contents by key.
-    Files(BTreeMap<String, Vec<u8>>),
+    Files(Files),
+    /// The objects that a selector matches, by name.
+    Several(BTreeMap<String, Files>),
     /// It is known to be out of reach, and this says why.
     Missing(String),
     /// It may well exist, so even an optional source is not left out for this.
@@ -61,8 +65,11 @@ pub struct Gathering {
     discreet: bool,
     /// Whether the current source is one of `distrust`.
     denies: bool,
+    /// Whether a certificate was left out for having expired.
+    has_skipped: bool,
     certificates: CertificateSet,
     denylist: Denylist,
+    keyring: Keyring,
     warnings: Vec<String>,
     all_warnings: usize,
     failures: Vec<SourceFailure>,
@@ -82,6 +89,8 @@ impl Gathering {
             bytes_read: 0,
             discreet: false,
             denies: false,
+            has_skipped: false,
+            keyring: Keyring::default(),
             certificates: CertificateSet::default(),
             warnings: Vec::new(),
             all_warnings: 0,
@@ -103,11 +112,12 @@ impl Gathering {
         let policy = self.policy.clone();
         for (position, source) in policy.spec.trust.all_sources().skip(self.next_source) {
             let origin = source.origin().filter(|_| !self.is_past_limit())?;
+            self.keyring.password = None;
             self.denies = matches!(position, Position::Distrusted(_));
             self.discreet = self.audience == Audience::Caller && matches!(origin, Origin::Secret(_));
             if let Some(reference) = policy.reference(origin, &self.own_namespace) {
                 let Some(fetched) = fetched.take() else { return Some(reference) };
-                self.add_fetched(&reference.to_string(), origin, fetched);
+                self.add_fetched(&reference, origin, fetched);
             } else if let Origin::Inline(text) = origin
                 && let Err(message) = self.read(&format!("{position}.inline"), text.as_bytes())
             {
@@ -122,20 +132,21 @@ impl Gathering {
         self.bytes_read > MAX_BYTES_READ
     }
 
-    fn add_fetched(&mut self, name: &str, origin: Origin, fetched: Fetched) {
-        if let Fetched::Files(files) = &fetched {
-            self.bytes_read += files.iter().map(|(key, content)| key.len() + content.len()).sum::<usize>();
-        }
-        let faults = match (fetched, origin) {
-            _ if self.is_past_limit() => return,
-            (Fetched::Missing(why), _) => vec![(Reason::SourceMissing, format!("{name} {why}"))],
-            (Fetched::Unknown(why), _) => vec![(Reason::SourceUnreadable, format!("{name} could not be read: {why}"))],
-            (Fetched::Files(files), Origin::ConfigMap(source) | Origin::Secret(source)) if !source.keys.is_empty() => {
-                let mut seen = BTreeSet::new();
-                let keys = source.keys.iter().filter(|key| seen.insert(*key));
-                keys.filter_map(|key| self.read_key(name, key, files.get(key)).err()).collect()
+    fn add_fetched(&mut self, name: &Reference, origin: Origin, fetched: Fetched) {
+        let faults = match fetched {
+            Fetched::Missing(why) => vec![(Reason::SourceMissing, format!("{name} {why}"))],
+            Fetched::Unknown(why) => vec![(Reason::SourceUnreadable, format!("{name} could not be read: {why}"))],
+            Fetched::Several(objects) if objects.is_empty() => {
+                vec![(Reason::SourceMissing, format!("{name} does not exist"))]
             }
-            (Fetched::Files(files), _) => self.read_all(name, &files),
+            Fetched::Several(objects) => {
+                let read = |(object, files): (String, _)| {
+                    let shown = if self.discreet { "not shown" } else { &object };
+                    self.read_object(&format!("{name} ({shown})"), origin, files)
+                };
+                objects.into_iter().flat_map(read).collect()
+            }
+            Fetched::Files(files) => self.read_object(&name.to_string(), origin, files),
         };
         for (reason, message) in faults {
             if origin.is_optional() && reason != Reason::SourceUnreadable {
@@ -146,20 +157,43 @@ impl Gathering {
         }
     }
 
+    fn read_object(&mut self, name: &str, origin: Origin, mut files: Files) -> Vec<Fault> {
+        self.bytes_read += size_of(&files);
+        let (keys, password_key) = match origin {
+            _ if self.is_past_limit() => return Vec::new(),
+            Origin::ConfigMap(ObjectSource { keys, password_key, .. })
+            | Origin::Secret(ObjectSource { keys, password_key, .. }) => (&keys[..], password_key.as_ref()),
+            _ => (&[][..], None),
+        };
+        if let Some(key) = password_key {
+            match files.remove(key).as_deref().map(Keyring::password_in) {
+                None => return vec![(Reason::SourceMissing, format!("{name} has no key {key}"))],
+                Some(Err(cause)) => return vec![(Reason::SourceInvalid, format!("{name}, key {key}, {cause}"))],
+                Some(Ok(password)) => self.keyring.password = Some(password),
+            }
+        }
+        if keys.is_empty() {
+            return self.read_all(name, &files);
+        }
+        let mut seen = BTreeSet::new();
+        let keys = keys.iter().filter(|key| seen.insert(*key));
+        keys.filter_map(|key| self.read_key(name, key, files.get(key)).err()).collect()
+    }
+
     fn read_key(&mut self, name: &str, key: &str, content: Option<&Vec<u8>>) -> Result<(), Fault> {
         let content = content.ok_or_else(|| (Reason::SourceMissing, format!("{name} has no key {key}")))?;
         self.read(&format!("{name}, key {key},"), content).map_err(|message| (Reason::SourceInvalid, message))
     }
 
     /// Keys for other things are passed over, as long as one holds a certificate.
-    fn read_all(&mut self, name: &str, files: &BTreeMap<String, Vec<u8>>) -> Vec<Fault> {
+    fn read_all(&mut self, name: &str, files: &Files) -> Vec<Fault> {
         let (mut damaged, mut unrelated) = (Vec::new(), Vec::new());
         for (key, content) in files {
             let shown = if self.discreet { "(not shown)" } else { key };
             let Err(failure) = self.read_key(name, shown, Some(content)) else { continue };
             let meant = CERTIFICATE_ENDINGS.iter().any(|ending| key.ends_with(ending))
                 && !content.is_empty()
-                && !certs::read(content).is_err_and(certs::ReadError::is_key_only);
+                && !certs::read_with(content, &mut self.keyring).is_err_and(certs::ReadError::is_key_only);
             if meant { &mut damaged } else { &mut unrelated }.push(failure);
         }
         if files.is_empty() {
@@ -174,14 +208,24 @@ impl Gathering {
     }
 
     fn read(&mut self, name: &str, content: &[u8]) -> Result<(), String> {
-        let reading = certs::read(content).or_else(|error| match certs::read_store(content) {
-            (bundle, None) if bundle.distrusted().next().is_some() => {
-                Ok(certs::Reading { bundle, warnings: Vec::new() })
-            }
-            _ => Err(format!("{name} {error}")),
-        })?;
+        let mut reading =
+            certs::read_with(content, &mut self.keyring).or_else(|error| match certs::read_store(content) {
+                (bundle, None) if bundle.distrusted().next().is_some() => {
+                    Ok(certs::Reading { bundle, ..Default::default() })
+                }
+                _ => Err(format!("{name} {error}")),
+            })?;
         if self.denies {
-            return self.deny(name, content, &reading.bundle);
+            return self.deny(name, &reading);
+        }
+        if self.policy.spec.trust.skip_expired == Some(true) {
+            let (now, before) = (self.now.as_second(), reading.bundle.len());
+            reading.bundle.retain(|root| root.not_after() >= now);
+            let expired = before - reading.bundle.len();
+            self.has_skipped |= expired > 0;
+            reading.warnings.extend(
+                (expired > 0).then(|| format!("holds {expired} expired certificate(s), left out by skipExpired")),
+            );
         }
         for warning in warnings_about(name, &reading, self.now, self.discreet) {
             self.warn(warning);
@@ -200,9 +244,13 @@ impl Gathering {
     }
 
     /// What is damaged might be the one root that has to go, so it is a fault even beside good certificates.
-    fn deny(&mut self, name: &str, content: &[u8], found: &CertificateSet) -> Result<(), String> {
+    fn deny(
+        &mut self,
+        name: &str,
+        certs::Reading { bundle: found, damage, .. }: &certs::Reading,
+    ) -> Result<(), String> {
         self.denylist.0.extend(found.iter().chain(found.distrusted()).map(Certificate::fingerprint));
-        certs::read_store(content).1.map_or(Ok(()), |damage| Err(format!("{name} {damage}")))
+        damage.map_or(Ok(()), |damage| Err(format!("{name} {damage}")))
     }
 
     fn warn(&mut self, message: String) {
@@ -225,6 +273,9 @@ impl Gathering {
             Err(vec![SourceFailure::past_limit(message)])
         } else {
             let bundle = Bundle::new(std::mem::take(&mut self.certificates), &self.denylist);
+            if self.has_skipped && bundle.certificates == 0 {
+                self.fail(Reason::SourceInvalid, "spec.sources: every certificate has expired".into(), false);
+            }
             if bundle.bytes() > MAX_BUNDLE {
                 let (count, size) = (bundle.certificates, bundle.bytes());
                 let message = format!(
@@ -236,6 +287,10 @@ impl Gathering {
         };
         Gathered { bundle, denylist: self.denylist, warnings: self.warnings, all_warnings: self.all_warnings }
     }
+}
+
+pub fn size_of(files: &Files) -> usize {
+    files.iter().map(|(key, content)| key.len() + content.len()).sum()
 }
 
 /// All that is doubtful in the file called `name`.

@@ -1,5 +1,6 @@
 //! What came of reading a policy's sources.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -89,6 +90,12 @@ impl PartialEq for Bundle {
 }
 
 impl Eq for Bundle {}
+
+impl Hash for Bundle {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.digest.hash(state);
+    }
+}
 
 /// Each is shown by its name, as the reason of the `Ready` condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -13,7 +13,7 @@ use super::damper::{Damper, PACE};
 use super::gather::{Audience, Fetched, Gathered, Gathering, MAX_BUNDLE};
 use super::readers::Readers;
 use super::resolved::{Bundle, Reason, Resolution, SourceFailure};
-use super::sources::{Sources, gather};
+use super::sources::{Changed, Sources, gather};
 use crate::certs::Denylist;
 use crate::control::board::{Board, lane_of};
 use crate::k8s::queue::{Queue, Width};
@@ -71,7 +71,7 @@ pub async fn run(board: &Board, sources: &impl Sources) {
 impl<S: Sources> Resolver<'_, S> {
     async fn follow(&self, kind: SourceKind) {
         let _ = self.kinds_in_use.subscribe().wait_for(|kinds| kinds.contains(&kind)).await;
-        let changed = |object: Option<(&str, &str)>| {
+        let changed = |object: Option<Changed>| {
             let readers = self.readers.lock().of(kind, object);
             for id in readers {
                 self.read_again(id);
@@ -112,6 +112,9 @@ impl<S: Sources> Resolver<'_, S> {
             },
         };
         let resolution = Resolution { policy, bundle, failures, warnings, all_warnings, is_flapping };
+        let first_expiry = resolution.bundle.as_ref().and_then(|bundle| Some(bundle.roots.first()?.not_after));
+        let time_left =
+            first_expiry.and_then(|time| Duration::try_from(time.duration_since((self.board.clock)())).ok());
         let is_unreadable = resolution.has_failed_for(Reason::SourceUnreadable);
         let has_shrunk = previous
             .is_some_and(|before| before.sizes().into_iter().zip(resolution.sizes()).any(|(before, now)| now < before));
@@ -124,7 +127,8 @@ impl<S: Sources> Resolver<'_, S> {
             return Ending::Unanswered;
         }
         // The early reading finds out whether the flapping has stopped.
-        Ending::AgainAfter(if is_flapping { PACE * 2 } else { REREAD })
+        let pause = if is_flapping { PACE * 2 } else { REREAD };
+        Ending::AgainAfter(time_left.map_or(pause, |left| pause.min(left + Duration::from_secs(2))))
     }
 
     /// Returns whether the next reading would have to wait.
@@ -154,7 +158,16 @@ impl<S: Sources> Resolver<'_, S> {
         let kinds = self.readers.lock().insert(policy, own_namespace);
         self.kinds_in_use.send_modify(|in_use| in_use.extend(kinds));
         let gathering = Gathering::new(policy.clone(), own_namespace, Audience::Status, (self.board.clock)());
-        gather(gathering, |source| async move { self.sources.fetch(&source).await }).await
+        let fetch = |source| async move {
+            let fetched = self.sources.fetch(&source).await;
+            if let (Reference::Selected { kind, .. }, Fetched::Several(objects)) = (source, &fetched) {
+                self.readers.lock().add_matches(&policy.id, kind, objects.keys());
+            }
+            fetched
+        };
+        let gathered = gather(gathering, fetch).await;
+        self.readers.lock().has_read(&policy.id);
+        gathered
     }
 
     /// Why a TrustPolicy is one too many. The oldest are the ones that count.
@@ -208,7 +221,7 @@ impl<S: Sources> Resolver<'_, S> {
         let Some((namespace, fingerprint)) = self.best_copy(policy) else { return Ok(None) };
         let pem = match self.sources.fetch(&Reference::ConfigMap { namespace, name: policy.config_map.clone() }).await {
             Fetched::Files(mut files) => files.remove(names::BUNDLE_KEY).unwrap_or_default(),
-            Fetched::Missing(_) => return Err(Ending::Refused),
+            Fetched::Missing(_) | Fetched::Several(_) => return Err(Ending::Refused),
             Fetched::Unknown(_) => return Err(Ending::Unanswered),
         };
         let bundle = Some(Bundle::read(&pem, Denylist::default()));

@@ -6,27 +6,37 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::{ApiResource, GroupVersionKind, ListParams};
 use kube::{Api, Client, ResourceExt};
 
-use super::gather::{Fetched, Gathered, Gathering};
+use super::gather::{Fetched, Files, Gathered, Gathering, size_of};
+use crate::api::selector::{Labels, Selector};
 use crate::api::trust::TrustBundleSource;
-use crate::k8s::request::{Failure, bounded};
+use crate::k8s::pages::{Heading, Pages, parse};
+use crate::k8s::request::{DEADLINE, Failure, bounded};
 use crate::k8s::watch::{Feed, Sighting};
 use crate::k8s::{Remote, dynamic_api};
-use crate::policy::Installation;
+use crate::policy::limits::MAX_BYTES_READ;
 use crate::policy::reference::{Reference, SourceKind};
+use crate::policy::{Installation, names};
+use crate::publish::targets;
 
 /// The newest first.
-const TRUST_BUNDLE_VERSIONS: [&str; 3] = ["v1", "v1beta1", "v1alpha1"];
+pub const TRUST_BUNDLE_VERSIONS: [&str; 3] = ["v1", "v1beta1", "v1alpha1"];
+
+#[derive(Clone, Copy)]
+pub struct Changed<'a> {
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub labels: &'a Labels,
+}
 
 /// Where sources come from.
 pub trait Sources: Sync {
     fn fetch(&self, source: &Reference) -> impl Future<Output = Fetched> + Send;
 
-    /// For ever calls `changed` with the namespace and name of each object of this kind that changes, or with `None`
-    /// when any may have.
+    /// For ever calls `changed` for each object of this kind that changes, or with `None` when any may have.
     fn follow(
         &self,
         kind: SourceKind,
-        changed: impl Fn(Option<(&str, &str)>) + Send + Sync,
+        changed: impl Fn(Option<Changed>) + Send + Sync,
     ) -> impl Future<Output = ()> + Send;
 }
 
@@ -54,7 +64,7 @@ impl Sources for Remote {
     }
 
     /// It sees only metadata and lists nothing, so a cluster's size costs no memory.
-    async fn follow(&self, kind: SourceKind, changed: impl Fn(Option<(&str, &str)>) + Send + Sync) {
+    async fn follow(&self, kind: SourceKind, changed: impl Fn(Option<Changed>) + Send + Sync) {
         let is_confined = kind == SourceKind::Secret && !self.installation.reads_all_secrets;
         let namespace = is_confined.then_some(self.installation.namespace.as_str());
         let path = |resource| dynamic_api(&self.client, namespace, resource).resource_url().to_owned();
@@ -64,7 +74,10 @@ impl Sources for Remote {
         let see = |sighting: Sighting| match sighting {
             Sighting::ListBegins => {}
             Sighting::ListEnds => changed(None),
-            Sighting::Present(seen) | Sighting::Deleted(seen) => changed(Some((&seen.namespace, &seen.name))),
+            Sighting::Present(seen) | Sighting::Deleted(seen) => {
+                let labels = seen.labels();
+                changed(Some(Changed { namespace: &seen.namespace, name: &seen.name, labels: &labels }));
+            }
         };
         feed.follow(&self.client, &self.metrics, see).await;
     }
@@ -72,21 +85,20 @@ impl Sources for Remote {
 
 pub async fn fetch(client: &Client, installation: &Installation, source: &Reference) -> Fetched {
     let files = match source {
-        Reference::ConfigMap { namespace, name } => {
-            bounded(Api::<ConfigMap>::namespaced(client.clone(), namespace).get(name)).await.map(|found| {
-                let text = found.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes()));
-                text.chain(found.binary_data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0))).collect()
-            })
-        }
-        Reference::Secret { namespace, .. }
+        Reference::Secret { namespace, .. } | Reference::Selected { kind: SourceKind::Secret, namespace, .. }
             if !installation.reads_all_secrets && *namespace != installation.namespace =>
         {
             return Fetched::Missing("is out of reach: rootgraft runs with --secret-access own-namespace".into());
         }
+        Reference::ConfigMap { namespace, name } => {
+            bounded(Api::namespaced(client.clone(), namespace).get(name)).await.map(files_of_config_map)
+        }
         Reference::Secret { namespace, name } => {
-            bounded(Api::<Secret>::namespaced(client.clone(), namespace).get(name))
-                .await
-                .map(|found| found.data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0)).collect())
+            bounded(Api::namespaced(client.clone(), namespace).get(name)).await.map(files_of_secret)
+        }
+        Reference::Selected { kind, namespace, selector } => {
+            let found = fetch_selected(client, *kind, namespace, selector).await;
+            return found.map_or_else(|failure| Fetched::Unknown(failure.to_string()), Fetched::Several);
         }
         Reference::TrustBundles(source) => return fetch_trust_bundles(client, source).await,
     };
@@ -95,6 +107,44 @@ pub async fn fetch(client: &Client, installation: &Installation, source: &Refere
         Err(Failure { code: Some(404), .. }) => Fetched::Missing("does not exist".into()),
         Err(failure) => Fetched::Unknown(failure.to_string()),
     }
+}
+
+fn files_of_config_map(found: ConfigMap) -> Files {
+    let text = found.data.into_iter().flatten().map(|(key, text)| (key, text.into_bytes()));
+    text.chain(found.binary_data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0))).collect()
+}
+
+fn files_of_secret(found: Secret) -> Files {
+    found.data.into_iter().flatten().map(|(key, bytes)| (key, bytes.0)).collect()
+}
+
+/// It stops once it has more than a policy may read.
+async fn fetch_selected(
+    client: &Client,
+    kind: SourceKind,
+    namespace: &str,
+    selector: &Selector,
+) -> Result<BTreeMap<String, Files>, Failure> {
+    // A root could never leave a policy that read our own output.
+    let labels = format!("{selector},!{},{}", targets::LABEL, names::SELECTOR.replace('=', "!="));
+    let resource = if kind == SourceKind::Secret { "secrets" } else { "configmaps" };
+    let mut pages =
+        Pages::new(&format!("/api/v1/namespaces/{namespace}/{resource}"), ListParams::default().labels(&labels));
+    let (mut objects, mut bytes) = (BTreeMap::new(), 0);
+    while bytes <= MAX_BYTES_READ
+        && let Some(page) = pages.next(client, DEADLINE).await?
+    {
+        for json in page {
+            let files = if kind == SourceKind::Secret {
+                files_of_secret(parse(&json)?)
+            } else {
+                files_of_config_map(parse(&json)?)
+            };
+            bytes += size_of(&files);
+            objects.insert(Heading::of(&json)?.name, files);
+        }
+    }
+    Ok(objects)
 }
 
 async fn fetch_trust_bundles(client: &Client, source: &TrustBundleSource) -> Fetched {

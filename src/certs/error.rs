@@ -17,8 +17,12 @@ pub enum ReadError {
     CutShort,
     #[error("holds a damaged certificate: part of it is missing, was changed, or breaks the rules of X.509")]
     Damaged,
-    #[error("holds a PKCS#12 part that needs a password: extract it with `openssl pkcs12 -nokeys -in FILE`")]
+    #[error("holds a PKCS#12 part that needs a password, and none that was tried fits")]
     Encrypted,
+    #[error("holds a PKCS#12 part whose password takes more work to try than the limit allows")]
+    TooCostly,
+    #[error("holds a PKCS#12 part in an unknown encryption: extract it with `openssl pkcs12 -nokeys -in FILE`")]
+    UnknownCipher,
     #[error("holds a Java keystore that is damaged or has secret keys: export from it with `keytool -list -rfc`")]
     UnreadableKeystore,
     #[error("holds a certificate that is marked as distrusted")]
@@ -58,6 +62,11 @@ pub enum ReadError {
 }
 
 impl ReadError {
+    pub(super) fn is_damage(self) -> bool {
+        use ReadError::{CommentedOut, Distrusted, Empty, OtherPurpose, PrivateKey, RevocationList};
+        !matches!(self, CommentedOut | Distrusted | Empty | OtherPurpose | PrivateKey | RevocationList)
+    }
+
     /// Whether the file is nothing but a private key, as a TLS Secret's `tls.key` is.
     pub fn is_key_only(self) -> bool {
         self == Self::PrivateKey

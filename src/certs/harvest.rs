@@ -13,6 +13,8 @@ pub struct Harvest {
     pub bundle: CertificateSet,
     /// How often each kind of thing was left out. The kind that is most worth reporting sorts first.
     pub left_out: BTreeMap<ReadError, usize>,
+    /// The fields of each encrypted part of a PKCS#12 file.
+    pub locked: Vec<Vec<u8>>,
 }
 
 impl Harvest {

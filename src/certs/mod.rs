@@ -6,6 +6,8 @@
 mod asn1;
 mod certificate;
 mod denylist;
+#[cfg(feature = "server")]
+mod encryption;
 mod error;
 pub mod extend;
 mod harvest;
@@ -24,14 +26,16 @@ pub use certificate::date;
 pub use denylist::Denylist;
 #[cfg(feature = "server")]
 pub use denylist::Fingerprint;
+#[cfg(feature = "server")]
+pub use encryption::{Keyring, write_pkcs12};
 pub use error::ReadError;
 #[cfg(feature = "server")]
 pub use pem::to_pem;
-#[cfg(feature = "server")]
-pub use read::Reading;
 #[cfg(any(feature = "server", test, fuzzing))]
 pub use read::read;
 pub use read::{MAX_BYTES, read_store};
+#[cfg(feature = "server")]
+pub use read::{Reading, read_with};
 pub use set::CertificateSet;
 pub use text::printable;
 

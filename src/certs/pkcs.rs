@@ -6,7 +6,7 @@ use super::asn1::{CONSTRUCTED, INTEGER, OCTET_STRING, OID, Reader, SEQUENCE, SET
 use super::harvest::{ANY_PURPOSE, Harvest};
 use super::{Certificate, Denylist, ReadError, jks};
 
-const DATA: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x07\x01";
+pub const DATA: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x07\x01";
 const SIGNED_DATA: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x07\x02";
 const NETSCAPE_SEQUENCE: &[u8] = b"\x60\x86\x48\x01\x86\xf8\x42\x02\x05";
 const BAG: &[u8] = b"\x2a\x86\x48\x86\xf7\x0d\x01\x0c\x0a\x01";
@@ -44,14 +44,21 @@ pub fn read_pkcs12(mut fields: Reader, harvest: &mut Harvest) -> Option<()> {
     let safes = plain_data(fields.enter(SEQUENCE)?)?;
     let mut safes = Reader(&safes).enter(SEQUENCE)?;
     while !safes.is_empty() {
-        let Some(bags) = plain_data(safes.enter(SEQUENCE)?) else {
+        let safe = safes.enter(SEQUENCE)?;
+        if let Some(bags) = plain_data(safe) {
+            read_bags(&bags, harvest)?;
+        } else {
             harvest.leave_out(ReadError::Encrypted);
-            continue;
-        };
-        let mut bags = Reader(&bags).enter(SEQUENCE)?;
-        while !bags.is_empty() {
-            read_bag(bags.enter(SEQUENCE)?, harvest)?;
+            harvest.locked.push(safe.0.into());
         }
+    }
+    Some(())
+}
+
+pub fn read_bags(safe: &[u8], harvest: &mut Harvest) -> Option<()> {
+    let mut bags = Reader(safe).enter(SEQUENCE)?;
+    while !bags.is_empty() {
+        read_bag(bags.enter(SEQUENCE)?, harvest)?;
     }
     Some(())
 }
@@ -95,11 +102,11 @@ fn with_safes(store: &[u8], change: impl FnOnce(&[u8]) -> Option<Vec<u8>>) -> Op
 }
 
 /// A ContentInfo that holds these elements, not encrypted.
-fn data_of(elements: &[u8]) -> Vec<u8> {
+pub fn data_of(elements: &[u8]) -> Vec<u8> {
     tagged(DATA, context(0), &encode(OCTET_STRING, &encode(SEQUENCE, elements)))
 }
 
-fn trusted_bag(root: &Certificate) -> Vec<u8> {
+pub fn trusted_bag(root: &Certificate) -> Vec<u8> {
     let alias: Vec<u8> = jks::alias_of(root).encode_utf16().flat_map(u16::to_be_bytes).collect();
     let attributes = [
         tagged(FRIENDLY_NAME, SET, &encode(BMP_STRING, &alias)),
@@ -111,7 +118,7 @@ fn trusted_bag(root: &Certificate) -> Vec<u8> {
 }
 
 /// The shape that PKCS#12 uses throughout: an OID, and the value that it identifies.
-fn tagged(kind: &[u8], tag: u8, value: &[u8]) -> Vec<u8> {
+pub fn tagged(kind: &[u8], tag: u8, value: &[u8]) -> Vec<u8> {
     encode(SEQUENCE, &[encode(OID, kind), encode(tag, value)].concat())
 }
 
@@ -138,12 +145,16 @@ fn plain_data(mut fields: Reader<'_>) -> Option<Cow<'_, [u8]>> {
 
 /// An OCTET STRING, which BER may send in pieces.
 fn octets(mut parent: Reader<'_>) -> Option<Cow<'_, [u8]>> {
-    let Some(mut pieces) = parent.enter(OCTET_STRING | CONSTRUCTED) else {
-        return Some(parent.expect(OCTET_STRING)?.content.into());
-    };
+    match parent.enter(OCTET_STRING | CONSTRUCTED) {
+        Some(pieces) => joined(pieces).map(Into::into),
+        None => Some(parent.expect(OCTET_STRING)?.content.into()),
+    }
+}
+
+pub fn joined(mut pieces: Reader) -> Option<Vec<u8>> {
     let mut whole = Vec::new();
     while !pieces.is_empty() {
         whole.extend(pieces.expect(OCTET_STRING)?.content);
     }
-    Some(whole.into())
+    Some(whole)
 }

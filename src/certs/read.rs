@@ -15,11 +15,26 @@ pub struct Reading {
     pub bundle: CertificateSet,
     /// What was left out. Like an error's message, each reads well after the file's name.
     pub warnings: Vec<String>,
+    /// The worst of that, if a certificate may have been lost.
+    pub damage: Option<ReadError>,
 }
 
 /// Reads a CA file in any format. It is an error if no certificate in it can be trusted.
 pub fn read(bytes: &[u8]) -> Result<Reading, ReadError> {
-    let Harvest { bundle, left_out } = scan(bytes)?;
+    #[cfg(feature = "server")]
+    return read_with(bytes, &mut super::Keyring::default());
+    #[cfg(not(feature = "server"))]
+    reading(scan(bytes)?)
+}
+
+#[cfg(feature = "server")]
+pub fn read_with(bytes: &[u8], keyring: &mut super::Keyring) -> Result<Reading, ReadError> {
+    let mut harvest = scan(bytes)?;
+    keyring.open(&mut harvest);
+    if harvest.bundle.len() > MAX_CERTIFICATES { Err(ReadError::TooMany) } else { reading(harvest) }
+}
+
+fn reading(Harvest { bundle, left_out, .. }: Harvest) -> Result<Reading, ReadError> {
     if bundle.is_empty() {
         return Err(left_out.into_keys().next().unwrap_or(ReadError::EmptyContainer));
     }
@@ -27,17 +42,15 @@ pub fn read(bytes: &[u8]) -> Result<Reading, ReadError> {
         1 => format!("{cause}; it was left out"),
         _ => format!("{cause}; {count} of that kind were left out"),
     };
-    Ok(Reading { bundle, warnings: left_out.into_iter().map(warning).collect() })
+    let damage = left_out.keys().copied().find(|cause| cause.is_damage());
+    Ok(Reading { bundle, damage, warnings: left_out.into_iter().map(warning).collect() })
 }
 
 /// Reads a file that a program uses as its store, where being empty or distrusting something is no fault.
 /// Returns what could be read, and the worst damage.
 pub fn read_store(bytes: &[u8]) -> (CertificateSet, Option<ReadError>) {
-    use ReadError::{CommentedOut, Distrusted, Empty, OtherPurpose, PrivateKey, RevocationList};
-    let is_damage =
-        |cause: &_| !matches!(cause, CommentedOut | Distrusted | Empty | OtherPurpose | PrivateKey | RevocationList);
     match scan(bytes) {
-        Ok(harvest) => (harvest.bundle, harvest.left_out.into_keys().find(is_damage)),
+        Ok(harvest) => (harvest.bundle, harvest.left_out.into_keys().find(|cause| cause.is_damage())),
         Err(error) => (CertificateSet::default(), Some(error)),
     }
 }

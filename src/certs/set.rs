@@ -31,7 +31,11 @@ impl CertificateSet {
     }
 
     pub fn remove(&mut self, denylist: &Denylist) {
-        self.trusted.retain(|root| !denylist.names(root));
+        self.retain(|root| !denylist.names(root));
+    }
+
+    pub fn retain(&mut self, keeps: impl FnMut(&Certificate) -> bool) {
+        self.trusted.retain(keeps);
     }
 
     pub fn contains(&self, certificate: &Certificate) -> bool {

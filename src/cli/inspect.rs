@@ -5,16 +5,20 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use anyhow::{Context, anyhow};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::certs::{self, Certificate, CertificateSet, MAX_BYTES, printable};
+use crate::certs::{self, Certificate, CertificateSet, Keyring, MAX_BYTES, printable};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// CA files in any format, folders of them, or - for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+    /// A file that holds the password of PKCS#12 files. The empty one and `changeit` are tried anyway
+    #[arg(long, value_name = "FILE")]
+    password_file: Option<PathBuf>,
     /// What to print
     #[arg(short, long, value_enum, default_value_t = ReportFormat::Table)]
     output: ReportFormat,
@@ -51,7 +55,9 @@ struct CertificateReport {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let mut reports: Vec<_> = args.files.iter().flat_map(|path| files_at(path)).map(|path| read(&path)).collect();
+    let password = args.password_file.as_deref().map(password_in).transpose()?;
+    let files = args.files.iter().flat_map(|path| files_at(path));
+    let mut reports: Vec<_> = files.map(|path| read(&path, password.clone())).collect();
     let mut all = CertificateSet::default();
     for report in &reports {
         all.merge(report.bundle.clone());
@@ -81,9 +87,16 @@ fn files_at(path: &Path) -> Vec<PathBuf> {
     if files.is_empty() { vec![path.into()] } else { files }
 }
 
-fn read(path: &Path) -> FileReport {
+fn password_in(path: &Path) -> anyhow::Result<String> {
+    let bytes = content(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Keyring::password_in(&bytes).map_err(|cause| anyhow!("{} {cause}", path.display()))
+}
+
+fn read(path: &Path, password: Option<String>) -> FileReport {
+    let mut keyring = Keyring::default();
+    keyring.password = password;
     let mut report = FileReport { file: path.display().to_string(), ..FileReport::default() };
-    match content(path).map(|content| (certs::read(&content), content)) {
+    match content(path).map(|content| (certs::read_with(&content, &mut keyring), content)) {
         Ok((Ok(reading), _)) => (report.bundle, report.warnings) = (reading.bundle, reading.warnings),
         Ok((Err(error), content)) => {
             report.error = Some(error.to_string());

@@ -18,6 +18,7 @@ use crate::metrics::Metrics;
 use crate::policy::Installation;
 use crate::policy::compiled::Policy;
 use crate::policy::id::PolicyId;
+use crate::publish::targets::Step;
 
 /// The name of a row that is the only one in its group.
 pub const ALL: &str = "";
@@ -44,6 +45,11 @@ pub struct Board {
 
     /// From the publisher: the namespaces where a policy's bundle cannot be written, each with the cause.
     pub blocked: Table<PolicyId, String>,
+
+    /// From the keeper of targets: how each of a policy's objects stands.
+    pub targets: Table<PolicyId, Step>,
+    /// From the keeper of targets: the resolution of each policy that `targets` shows in full.
+    pub targeted: Table<String, Arc<Resolution>>,
 
     /// From the counter: the scope against which all of a namespace's pods have been counted, in one group.
     pub counted: Table<(), Arc<Scope>>,
@@ -89,6 +95,8 @@ impl Board {
             reach: Table::default(),
             scoped: Table::default(),
             blocked: Table::default(),
+            targets: Table::default(),
+            targeted: Table::default(),
             counted: Table::default(),
             stale: Table::default(),
             missed: Table::default(),

@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! sources -> resolve -> scope -> publish -> ConfigMaps
-//!                         `----> count -> restart -> workloads
+//!               |         `----> count -> restart -> workloads
+//!               `----> targets -> ConfigMaps, Secrets, ClusterTrustBundles and caBundles
 //! all of them -> report -> status, Events and metrics
 //! ```
 //!
@@ -30,6 +31,7 @@ use crate::k8s::Remote;
 use crate::k8s::caches::Caches;
 use crate::labels;
 use crate::publish::publisher::{self, ConfigMaps};
+use crate::publish::targets;
 use crate::report::reporter::{self, Statuses};
 
 /// Returns only if a loop has ended, which is a fault. Dropping it stops them all.
@@ -40,6 +42,8 @@ pub async fn lead(caches: Arc<Caches>, remote: Arc<Remote>) {
     let shared = || (board.clone(), remote.clone());
     let (board, remote) = shared();
     tasks.spawn(async move { pods::mirror(&board, &remote).await });
+    let (board, remote) = shared();
+    tasks.spawn(async move { targets::keeper::run(&board, &remote.client).await });
     let (board, remote) = shared();
     tasks.spawn(async move { board.announcer.run(&remote).await });
     let (board, remote) = shared();

@@ -73,7 +73,7 @@ impl Caches {
     pub fn policies_in(&self, namespace: &str, labels: &Labels) -> Vec<Arc<Policy>> {
         let mut policies = self.index().in_namespace(namespace, labels);
         if !namespace.is_empty() {
-            policies.extend(self.policies.rows(namespace).into_values());
+            policies.extend(self.policies.rows(namespace).into_values().filter(|policy| policy.injects()));
         }
         policies
     }

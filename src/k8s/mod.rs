@@ -8,6 +8,7 @@ pub mod events;
 pub mod lease;
 mod lookups;
 pub mod mirror;
+pub mod pacer;
 pub mod pages;
 pub mod per_namespace;
 pub mod queue;

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::request::{Failure, within};
+use crate::api::selector::Labels;
 
 const PAGE_OBJECTS: u32 = 100;
 /// A larger page is asked for again with a tenth as many objects. No single object is this large.
@@ -19,6 +20,7 @@ const PAGE_BYTES: usize = 8 << 20;
 pub struct Pages {
     request: Request,
     parameters: ListParams,
+    is_metadata: bool,
     is_done: bool,
     /// The version to watch from.
     pub version: String,
@@ -51,20 +53,40 @@ pub struct Heading {
     pub resource_version: String,
 }
 
+#[derive(Deserialize)]
+struct Headed<T> {
+    metadata: T,
+}
+
 impl Heading {
     pub fn of(object: &[u8]) -> Result<Self, Failure> {
-        #[derive(Deserialize)]
-        struct Headed {
-            metadata: Heading,
-        }
         parse(object).map(|Headed { metadata }| metadata)
     }
+}
+
+pub fn labels_of(object: &[u8]) -> Labels {
+    #[derive(Deserialize)]
+    struct Labelled {
+        labels: Labels,
+    }
+    parse(object).map(|Headed { metadata: Labelled { labels } }| labels).unwrap_or_default()
 }
 
 impl Pages {
     pub fn new(path: &str, parameters: ListParams) -> Self {
         let parameters = parameters.limit(PAGE_OBJECTS);
-        Self { request: Request::new(path), parameters, is_done: false, version: String::new(), remaining: None }
+        Self {
+            request: Request::new(path),
+            parameters,
+            is_metadata: false,
+            is_done: false,
+            version: String::new(),
+            remaining: None,
+        }
+    }
+
+    pub fn of_metadata(path: &str, parameters: ListParams) -> Self {
+        Self { is_metadata: true, ..Self::new(path, parameters) }
     }
 
     /// Without a namespace, those of the whole cluster.
@@ -80,7 +102,8 @@ impl Pages {
         while !self.is_done {
             let objects = self.parameters.limit.unwrap_or(PAGE_OBJECTS);
             let limit = if objects > 1 { PAGE_BYTES } else { usize::MAX };
-            let Some(body) = within(deadline, read_page(client, self.request.list(&self.parameters), limit)).await?
+            let call = if self.is_metadata { Request::list_metadata } else { Request::list };
+            let Some(body) = within(deadline, read_page(client, call(&self.request, &self.parameters), limit)).await?
             else {
                 self.parameters.limit = Some(objects.div_ceil(10));
                 continue;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-const DEADLINE: Duration = Duration::from_secs(8);
+pub const DEADLINE: Duration = Duration::from_secs(8);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]

@@ -19,8 +19,9 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
-use super::pages::{Heading, Pages, parse};
+use super::pages::{Heading, Pages, labels_of, parse};
 use super::request::{Failure, bounded};
+use crate::api::selector::Labels;
 use crate::metrics::Metrics;
 use crate::metrics::stalls::Stallable;
 
@@ -49,6 +50,7 @@ pub struct Seen<'a> {
     /// Empty for a cluster-scoped object.
     pub namespace: String,
     pub name: String,
+    pub version: String,
     json: &'a [u8],
 }
 
@@ -60,6 +62,10 @@ impl Seen<'_> {
             warn!(namespace = self.namespace, name = self.name, "cannot read an object, so it is ignored");
         }
         parsed
+    }
+
+    pub fn labels(&self) -> Labels {
+        labels_of(self.json)
     }
 }
 
@@ -181,7 +187,7 @@ impl<S: FnMut(Sighting)> Follower<'_, S> {
         }
         while let Some(objects) = pages.next(self.client, self.page_deadline).await? {
             for object in objects {
-                (self.see)(Sighting::Present(seen(&object)?.0));
+                (self.see)(Sighting::Present(seen(&object)?));
                 tokio::task::yield_now().await;
             }
         }
@@ -212,8 +218,8 @@ impl<S: FnMut(Sighting)> Follower<'_, S> {
             if kind == "ERROR" {
                 return Err(kube::Error::Api(parse(object.get().as_bytes())?).into());
             }
-            let (object, its_version) = seen(object.get().as_bytes())?;
-            *version = its_version;
+            let object = seen(object.get().as_bytes())?;
+            version.clone_from(&object.version);
             match kind {
                 "ADDED" | "MODIFIED" => (self.see)(Sighting::Present(object)),
                 "DELETED" => (self.see)(Sighting::Deleted(object)),
@@ -224,8 +230,7 @@ impl<S: FnMut(Sighting)> Follower<'_, S> {
     }
 }
 
-/// The object and its version.
-fn seen(json: &[u8]) -> Result<(Seen<'_>, String), Failure> {
+fn seen(json: &[u8]) -> Result<Seen<'_>, Failure> {
     let Heading { namespace, name, resource_version } = Heading::of(json)?;
-    Ok((Seen { namespace, name, json }, resource_version))
+    Ok(Seen { namespace, name, version: resource_version, json })
 }

@@ -42,6 +42,7 @@ pub struct Metrics {
     pub current_pods: Family<PolicyLabels, Gauge>,
     pub partial_pods: Family<PolicyLabels, Gauge>,
     pub leftover_pods: Family<PolicyLabels, Gauge>,
+    pub policy_targets_out_of_step: Family<PolicyLabels, Gauge>,
     pub rollout_halted: Family<PolicyLabels, Gauge>,
     pub failed_restarts: Family<PolicyLabels, Gauge>,
     /// By `policy`.
@@ -72,6 +73,11 @@ impl Default for Metrics {
             current_pods: add(r, "current_pods", "Pods that have a trust policy's current bundle and settings"),
             partial_pods: add(r, "partial_pods", "Pods whose own mount or variable keeps some clients from the roots"),
             leftover_pods: add(r, "leftover_pods", "Pods that carry a trust policy that no longer covers them"),
+            policy_targets_out_of_step: add(
+                r,
+                "targets_out_of_step",
+                "Targets that lack a trust policy's current roots",
+            ),
             rollout_halted: add(r, "rollout_halted", "1 while failed restarts halt a trust policy's rollout"),
             failed_restarts: add(r, "failed_restarts", "Workloads that have not recovered from a restart in time"),
             violating_namespaces: add(r, "violating_namespaces", "Namespaces that break a label policy"),

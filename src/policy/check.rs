@@ -52,10 +52,23 @@ fn check_source(problems: &mut Problems, path: &str, origin: Option<Origin>) {
         Some(Origin::Inline(_)) => return,
         None => return problems.add(path, "set exactly one of configMap, secret, clusterTrustBundle and inline"),
     };
-    problems.require(is_dns_subdomain(&object.name), &format!("{path}.{field}.name"), &object.name, "an object's name");
+    let path = format!("{path}.{field}");
+    match (&object.name, &object.selector) {
+        (Some(name), None) => {
+            problems.require(is_dns_subdomain(name), &format!("{path}.name"), name, "an object's name");
+        }
+        (None, Some(selector)) if selector.is_empty() => {
+            problems.add(&path, "an empty selector would match everything");
+        }
+        (None, Some(selector)) => problems.selector(&format!("{path}.selector"), selector),
+        _ => problems.add(&path, "set exactly one of name and selector"),
+    }
     for (index, key) in object.keys.iter().enumerate() {
         let valid = (1..=253).contains(&key.len()) && consists_of(key, "-._");
-        problems.require(valid, &format!("{path}.{field}.keys[{index}]"), key, "a key (A-Z a-z 0-9 - _ .)");
+        problems.require(valid, &format!("{path}.keys[{index}]"), key, "a key (A-Z a-z 0-9 - _ .)");
+    }
+    if let Some(key) = &object.password_key {
+        problems.data_key(&format!("{path}.passwordKey"), key);
     }
 }
 

@@ -11,11 +11,12 @@ use super::brake::Brake;
 use super::id::PolicyId;
 use super::object::{PolicyObject, read_spec};
 use super::proxy::ProxySettings;
-use super::reference::Reference;
+use super::reference::{Reference, SourceKind};
 use super::settings::Settings;
-use super::{check, limits, names};
+use super::syntax::Problems;
+use super::{check, limits, names, targets};
 use crate::api::selector::{Labels, Selector};
-use crate::api::trust::{ClusterTrustPolicySpec, OnChange, Origin, Position};
+use crate::api::trust::{ClusterTrustPolicySpec, Delivery, ObjectSource, OnChange, Origin, Position};
 use crate::certs::Denylist;
 
 #[derive(Debug)]
@@ -56,6 +57,8 @@ impl Policy {
         let excess = limits::excess(text);
         let trimmed = excess.as_ref().and_then(|_| without_sources(text));
         let (mut spec, problems) = read_spec(trimmed.as_deref().unwrap_or(text), check::problems);
+        let mut problems = Problems(problems);
+        targets::check(&mut problems, &spec.trust.targets, metadata.namespace.is_none());
         let id = PolicyId { namespace: metadata.namespace.clone(), name: metadata.name.clone() };
         if let Some(namespace) = &id.namespace {
             spec.source_namespace = Some(namespace.clone());
@@ -69,7 +72,7 @@ impl Policy {
             created: metadata.creation_timestamp.unwrap_or_default(),
             spec_bytes: text.len(),
             config_map: names::bundle(&id),
-            problems,
+            problems: problems.0,
             excess,
             brake: Brake::new(&spec.trust.rollout.clone().unwrap_or_default()),
             proxy: spec.trust.proxy.as_ref().map(|proxy| ProxySettings::new(proxy, api_hosts)),
@@ -79,7 +82,16 @@ impl Policy {
         }
     }
 
+    pub fn injects(&self) -> bool {
+        self.spec.trust.delivery != Some(Delivery::None)
+    }
+
+    /// Whether it is for the pods of this namespace.
     pub fn has_in_scope(&self, namespace: &str, labels: &Labels) -> bool {
+        self.injects() && self.selects_namespace(namespace, labels)
+    }
+
+    pub fn selects_namespace(&self, namespace: &str, labels: &Labels) -> bool {
         let listed = &self.spec.target_namespaces;
         (listed.is_empty() || listed.iter().any(|name| name == namespace))
             && self.spec.namespace_selector.matches(labels)
@@ -107,9 +119,18 @@ impl Policy {
     /// What to fetch for a source. `None` for an inline one.
     pub fn reference(&self, origin: Origin, own_namespace: &str) -> Option<Reference> {
         let namespace = self.spec.source_namespace.as_deref().unwrap_or(own_namespace).into();
+        let selected = |kind, namespace, source: &ObjectSource| {
+            Some(Reference::Selected { kind, namespace, selector: source.selector.clone()? })
+        };
         match origin {
-            Origin::ConfigMap(source) => Some(Reference::ConfigMap { namespace, name: source.name.clone() }),
-            Origin::Secret(source) => Some(Reference::Secret { namespace, name: source.name.clone() }),
+            Origin::ConfigMap(ObjectSource { name: Some(name), .. }) => {
+                Some(Reference::ConfigMap { namespace, name: name.clone() })
+            }
+            Origin::Secret(ObjectSource { name: Some(name), .. }) => {
+                Some(Reference::Secret { namespace, name: name.clone() })
+            }
+            Origin::ConfigMap(source) => selected(SourceKind::ConfigMap, namespace, source),
+            Origin::Secret(source) => selected(SourceKind::Secret, namespace, source),
             Origin::TrustBundle(source) => Some(Reference::TrustBundles(source.clone())),
             Origin::Inline(_) => None,
         }
@@ -120,7 +141,7 @@ impl Policy {
     }
 
     pub fn rolls_out(&self) -> bool {
-        self.spec.trust.on_change == Some(OnChange::Rollout)
+        self.injects() && self.spec.trust.on_change == Some(OnChange::Rollout)
     }
 
     /// Whether it shuts out the roots of TrustPolicies.

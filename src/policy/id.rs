@@ -16,6 +16,16 @@ impl PolicyId {
         Self { namespace: (!group.is_empty()).then(|| group.into()), name: name.into() }
     }
 
+    /// `name`, or `namespace/name`.
+    pub fn path(&self) -> String {
+        self.namespace.as_ref().map_or_else(|| self.name.clone(), |namespace| format!("{namespace}/{}", self.name))
+    }
+
+    pub fn from_path(path: &str) -> Self {
+        let (group, name) = path.split_once('/').unwrap_or(("", path));
+        Self::new(group, name)
+    }
+
     pub fn group(&self) -> &str {
         self.namespace.as_deref().unwrap_or_default()
     }
@@ -31,9 +41,6 @@ impl PolicyId {
 
 impl fmt::Display for PolicyId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.namespace {
-            Some(namespace) => write!(f, "TrustPolicy {namespace}/{}", self.name),
-            None => write!(f, "ClusterTrustPolicy {}", self.name),
-        }
+        write!(f, "{} {}", self.kind(), self.path())
     }
 }

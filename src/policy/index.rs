@@ -26,7 +26,7 @@ impl PolicyIndex {
                 *popularity.entry((key, value)).or_default() += 1;
             }
         }
-        for (index, policy) in policies.iter().enumerate() {
+        for (index, policy) in policies.iter().enumerate().filter(|(_, policy)| policy.injects()) {
             this.add(index, policy, &popularity);
         }
         Self { policies, ..this }

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use crate::api::targets::MAX_TARGETS;
 use crate::api::trust::{MAX_FINGERPRINTS, MAX_KEYS, MAX_SOURCES, MAX_SPEC_VALUES};
 use crate::json_size::{Size, values_in};
 
@@ -21,6 +22,7 @@ const MAX_VARIABLES: usize = 100;
 #[serde(default)]
 struct SourceCount {
     sources: Size,
+    targets: Size,
     distrust: DistrustSize<Size>,
 }
 
@@ -36,6 +38,7 @@ struct DistrustSize<S: Default> {
 struct SpecSize {
     sources: Vec<SourceSize>,
     distrust: DistrustSize<Vec<SourceSize>>,
+    targets: Vec<SourceSize>,
     pod_selector: SelectorSize,
     namespace_selector: SelectorSize,
     variables: VariablesSize,
@@ -46,6 +49,7 @@ struct SpecSize {
 struct SourceSize {
     config_map: Option<ReferenceSize>,
     secret: Option<ReferenceSize>,
+    #[serde(alias = "caBundle")]
     cluster_trust_bundle: Option<ReferenceSize>,
 }
 
@@ -53,6 +57,7 @@ struct SourceSize {
 #[serde(default, rename_all = "camelCase")]
 struct ReferenceSize {
     keys: Size,
+    #[serde(alias = "selector")]
     label_selector: Option<SelectorSize>,
 }
 
@@ -84,7 +89,9 @@ pub fn excess(spec: &str) -> Option<String> {
     // A spec of the wrong shape is refused for that later, so here it needs only the last, general limit.
     let count: SourceCount = serde_json::from_str(spec).unwrap_or_default();
     let sources = count.sources.entries + count.distrust.sources.entries;
-    if let excess @ Some(_) = past("spec.sources", "sources", sources, MAX_SOURCES) {
+    if let excess @ Some(_) = past("spec.sources", "sources", sources, MAX_SOURCES)
+        .or_else(|| past("spec.targets", "targets", count.targets.entries, MAX_TARGETS))
+    {
         return excess;
     }
     let size: SpecSize = serde_json::from_str(spec).unwrap_or_default();
@@ -93,6 +100,7 @@ pub fn excess(spec: &str) -> Option<String> {
             .sources
             .iter()
             .chain(&size.distrust.sources)
+            .chain(&size.targets)
             .flat_map(|source| [&source.config_map, &source.secret, &source.cluster_trust_bundle]);
         fields.flatten()
     };

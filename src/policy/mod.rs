@@ -17,6 +17,7 @@ pub mod reference;
 pub mod selection;
 pub mod settings;
 pub mod syntax;
+pub mod targets;
 
 /// What the installer decided.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
@@ -29,6 +30,7 @@ pub struct Installation {
     /// Whether Secrets outside our namespace may be read.
     pub reads_all_secrets: bool,
     pub rollouts: bool,
+    pub targets: Vec<targets::Grant>,
     pub init_image: String,
 }
 

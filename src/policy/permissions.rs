@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use super::compiled::Policy;
-use super::reference::Reference;
+use super::reference::{Reference, SourceKind};
+use super::targets::Choice;
 
 /// Something that a policy's author must be allowed to do themselves.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -25,33 +26,52 @@ pub fn lacks(user: &str, field: &str, permission: &Permission) -> String {
     format!("{field}: {user} may not {verb} {resource}{name} in {place}, which this field needs")
 }
 
-/// A policy must not let its author read, or do to pods, what they could not without it. Each permission comes with
+/// A policy must not let its author read, write, or do to pods, what they could not without it. Each permission comes with
 /// the field that needs it.
 pub fn permissions(policy: &Policy, own_namespace: &str) -> Vec<(String, Permission)> {
-    let (mut needed, mut seen) = (Vec::new(), HashSet::new());
+    let mut needed = Vec::new();
     for (position, origin) in policy.origins() {
-        let (field, resource, namespace, name) = match policy.reference(origin, own_namespace) {
-            Some(Reference::ConfigMap { namespace, name }) => ("configMap", "configmaps", namespace, name),
-            Some(Reference::Secret { namespace, name }) => ("secret", "secrets", namespace, name),
+        let (kind, verb, namespace, name) = match policy.reference(origin, own_namespace) {
+            Some(Reference::ConfigMap { namespace, name }) => (SourceKind::ConfigMap, "get", namespace, Some(name)),
+            Some(Reference::Secret { namespace, name }) => (SourceKind::Secret, "get", namespace, Some(name)),
+            Some(Reference::Selected { kind, namespace, .. }) => (kind, "list", namespace, None),
             _ => continue,
         };
-        let permission = Permission { verb: "get", group: "", resource, namespace: Some(namespace), name: Some(name) };
-        if seen.insert(permission.clone()) {
-            needed.push((format!("{position}.{field}"), permission));
-        }
+        let (field, resource) =
+            if kind == SourceKind::Secret { ("secret", "secrets") } else { ("configMap", "configmaps") };
+        let permission = Permission { verb, group: "", resource, namespace: Some(namespace), name };
+        needed.push((format!("{position}.{field}"), permission));
     }
-    let trust = &policy.spec.trust;
+    let (trust, listed) = (&policy.spec.trust, &policy.spec.target_namespaces);
+    let in_scope: Vec<_> = listed.iter().cloned().map(Some).chain(listed.is_empty().then_some(None)).collect();
+    let mut need = |field: &str, namespaces: &[Option<String>], verb, (group, resource), name: Option<&str>| {
+        for namespace in namespaces.iter().cloned() {
+            needed.push((
+                format!("spec.{field}"),
+                Permission { verb, group, resource, namespace, name: name.map(Into::into) },
+            ));
+        }
+    };
     let changes_pods = [("proxy", trust.proxy.is_some()), ("variables", trust.variables.is_some())];
     let changing = changes_pods.into_iter().find(|(_, set)| *set).map(|(field, _)| field);
     let restarting = policy.rolls_out().then_some("onChange");
     let patched = [("deployments", changing.or(restarting)), ("statefulsets", restarting), ("daemonsets", restarting)];
     for (resource, field) in patched.into_iter().filter_map(|(resource, field)| Some((resource, field?))) {
-        let listed = policy.spec.target_namespaces.iter().cloned().map(Some);
-        let everywhere = policy.spec.target_namespaces.is_empty().then_some(None);
-        needed.extend(listed.chain(everywhere).map(|namespace| {
-            (format!("spec.{field}"), Permission { verb: "patch", group: "apps", resource, namespace, name: None })
-        }));
+        need(field, &in_scope, "patch", ("apps", resource), None);
     }
+    for (index, (kinds, choice)) in trust.targets.iter().enumerate().filter_map(|(at, it)| Some((at, it.objects()?))) {
+        for kind in kinds {
+            let (field, namespaces) =
+                (format!("targets[{index}]"), if kind.is_namespaced() { &in_scope[..] } else { &[None] });
+            let name = if let Choice::Name(name) = choice { Some(name) } else { None };
+            if name.is_some() {
+                need(&field, namespaces, "create", kind.resource(), None);
+            }
+            need(&field, namespaces, "update", kind.resource(), name);
+        }
+    }
+    let mut seen = HashSet::new();
+    needed.retain(|(_, permission)| seen.insert(permission.clone()));
     needed
 }
 

@@ -25,6 +25,12 @@ impl Problems {
         self.require(name.len() <= 63 && is_dns_label(name), path, name, "a namespace's name");
     }
 
+    /// Of a ConfigMap or a Secret.
+    pub fn data_key(&mut self, path: &str, key: &str) {
+        let valid = (1..=253).contains(&key.len()) && consists_of(key, "-._") && key != "." && !key.starts_with("..");
+        self.require(valid, path, key, "a key (A-Z a-z 0-9 - _ .)");
+    }
+
     pub fn label_key(&mut self, path: &str, key: &str) {
         let (prefix, name) = key.split_once('/').unwrap_or(("a", key));
         let valid = is_dns_subdomain(prefix) && !name.is_empty() && is_label_value(name);

@@ -7,3 +7,4 @@ mod named;
 pub mod plan;
 pub mod projections;
 pub mod publisher;
+pub mod targets;

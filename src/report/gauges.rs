@@ -37,7 +37,7 @@ impl<'a> Gauges<'a> {
         self.shown.remove(id);
     }
 
-    fn values(&self, status: &TrustStatus) -> [(&'a Family<PolicyLabels, Gauge>, Option<i64>); 10] {
+    fn values(&self, status: &TrustStatus) -> [(&'a Family<PolicyLabels, Gauge>, Option<i64>); 11] {
         let metrics = self.metrics;
         let holds = |kind| Some(Condition::find(&status.conditions, kind).is_some_and(Condition::holds).into());
         [
@@ -49,6 +49,7 @@ impl<'a> Gauges<'a> {
             (&metrics.missed_pods, Some(status.missed_pods)),
             (&metrics.refreshed_pods, Some(status.refreshed_pods)),
             (&metrics.leftover_pods, Some(status.leftover_pods)),
+            (&metrics.policy_targets_out_of_step, Some(status.targets_out_of_step.unwrap_or_default())),
             (&metrics.rollout_halted, holds(ROLLOUT_HALTED)),
             (&metrics.failed_restarts, Some(count(status.restarts.iter().filter(|restart| restart.failed).count()))),
         ]

@@ -5,3 +5,4 @@ mod gauges;
 pub mod reporter;
 mod rollout;
 mod status;
+mod targets;

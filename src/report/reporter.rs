@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::events::{Event, events_for};
 use super::gauges::Gauges;
 use super::status::{Findings, PodCounts, Sample, is_news, is_routine};
+use super::targets::TargetCounts;
 use crate::api::status::{Root, TrustStatus, count};
 use crate::bundle::resolved::{Bundle, Resolution};
 use crate::control::board::{ALL, Board, lane_of};
@@ -72,12 +73,14 @@ pub async fn run(board: &Board, statuses: &impl Statuses) {
     let _by_name = (
         follow_by_name(&queue, &board.resolutions),
         follow_by_name(&queue, &board.scoped),
+        follow_by_name(&queue, &board.targeted),
         follow_by_name(&queue, &board.caches.statuses),
     );
     let _sets = [&board.reach, &board.stale, &board.missed, &board.refreshed, &board.partial, &board.leftover]
         .map(|table| follow_by_group(&queue, table));
     let _counts = (follow_by_group(&queue, &board.current), follow_by_group(&queue, &board.waiting));
     let _causes = [&board.blocked, &board.not_restarted].map(|table| follow_by_group(&queue, table));
+    let _targets = follow_by_group(&queue, &board.targets);
     let _restarts = follow_by_group(&queue, &board.restarts);
     let asker = queue.clone();
     let _counted = board.counted.subscribe(move |change| {
@@ -216,7 +219,11 @@ fn findings(board: &Board, resolution: Arc<Resolution>) -> Findings {
     }
     let pods = is_counted.then(|| pod_counts(board, &policy.id));
     let restarts = board.restarts.rows(&policy.id).into_values().collect();
-    Findings { resolution, published, pending, blocked, pods, restarts }
+    let targets = (!policy.spec.trust.targets.is_empty()).then(|| {
+        let is_planned = board.targeted.get(policy.id.group(), &policy.id.name).as_ref() == Some(&resolution);
+        TargetCounts::new(board.targets.rows(&policy.id).iter().map(|(object, step)| (&**object, step)), is_planned)
+    });
+    Findings { resolution, published, pending, blocked, pods, restarts, targets }
 }
 
 fn pod_counts(board: &Board, id: &PolicyId) -> PodCounts {

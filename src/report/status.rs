@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::rollout;
+use super::targets::{TargetCounts, unreadiness};
 use crate::api::status::{Condition, PODS_COUNTED, READY, Restart, TrustStatus, count};
 use crate::bundle::resolved::Resolution;
 use crate::policy::NAMES_IN_STATUS;
@@ -42,20 +43,21 @@ pub struct Findings {
     /// `None` while some pod has not been counted against this resolution.
     pub pods: Option<PodCounts>,
     pub restarts: Vec<Restart>,
+    /// `None` if it has none.
+    pub targets: Option<TargetCounts>,
 }
 
 impl Findings {
     /// Whether the other loops have caught up with the resolution.
     pub fn are_final(&self) -> bool {
-        self.pending == 0 && self.pods.is_some()
+        self.pending == 0 && self.pods.is_some() && self.targets.as_ref().is_none_or(TargetCounts::are_final)
     }
 
     pub fn status(self, previous: &TrustStatus, now: Timestamp) -> TrustStatus {
         let Resolution { policy, bundle, warnings, .. } = &*self.resolution;
         let roots = bundle.as_ref().map(|bundle| bundle.roots.clone()).unwrap_or_default();
-        let (holds, reason, message) = self.readiness(now);
+        let readiness = self.readiness(now);
         let mut status = TrustStatus {
-            conditions: vec![Condition::new(READY, holds, &reason, shortened(message, MAX_MESSAGE))],
             observed_generation: policy.generation,
             config_map: policy.config_map.clone(),
             bundle_digest: self.resolution.digest().map(Into::into),
@@ -69,6 +71,19 @@ impl Findings {
             restarts: self.restarts,
             ..previous.clone()
         };
+        match self.targets {
+            None => (status.targets, status.targets_out_of_step, status.target_problems) = Default::default(),
+            // A new leader, or a new namespace, is no reason to say that the policy is not ready.
+            Some(counts) if counts.are_final() || is_about_something_else(&status, previous) => {
+                counts.put_in(&mut status);
+            }
+            Some(_) => {}
+        }
+        let (holds, reason, message) = match unreadiness(&status) {
+            Some((reason, message)) if readiness.0 => (false, reason.into(), message),
+            _ => readiness,
+        };
+        status.conditions = vec![Condition::new(READY, holds, &reason, shortened(message, MAX_MESSAGE))];
         status.conditions.extend(policy.rolls_out().then(|| rollout::condition(policy.brake, &status.restarts)));
         if let Some(counts) = self.pods {
             let PodCounts { current, partial, stale, missed, refreshed, leftover, waiting, not_restarted } = counts;
@@ -99,6 +114,7 @@ impl Findings {
         if let Some(first) = failures.first() {
             let consequence = match bundle {
                 Some(_) => "The last good bundle stays in use",
+                None if !policy.injects() => "Its targets stay as they are",
                 None if self.resolution.offer(policy).obstacle.is_some() => "The policy is not applied",
                 None => "Its pods wait",
             };
@@ -113,7 +129,8 @@ impl Findings {
         if self.pending > 0 {
             return (false, "Publishing".into(), "The bundle has not reached every namespace yet".into());
         }
-        let mut message = "The bundle is in every namespace in scope".to_owned();
+        let place = if policy.injects() { "namespace in scope" } else { "target" };
+        let mut message = format!("The bundle is in every {place}");
         if let Some(root) = bundle.as_ref().and_then(|bundle| bundle.roots.first()).filter(|root| root.not_after < now)
         {
             message = format!("{message}. Certificate {:?} has expired", root.subject);

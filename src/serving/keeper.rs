@@ -18,9 +18,11 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::SERVICE;
-use super::ca_bundles::{CaBundleFields, TARGETS, WritePacer};
+use super::WantedCaBundle;
+use super::ca_bundles::{CaBundleFields, TARGETS};
 use super::watches::Watches;
 use super::{Authorities, Mode, Now, Replica, ServingSecret, ServingSettings, View};
+use crate::k8s::pacer::WritePacer;
 use crate::k8s::request::{Failure, bounded};
 use crate::metrics::Metrics;
 
@@ -71,7 +73,7 @@ pub struct Keeper {
     serving: watch::Sender<Serving>,
     replica: Replica,
     started: Instant,
-    pacers: [WritePacer; TARGETS.len()],
+    pacers: [WritePacer<WantedCaBundle>; TARGETS.len()],
     /// What went wrong in the latest pass. Each is logged when it first appears.
     problems: Vec<String>,
 }
@@ -203,7 +205,7 @@ impl Keeper {
     fn has_work(&self, observed: &Observed) -> bool {
         let now = self.now();
         let wanted = self.replica.wanted(&observed.view, now);
-        let due = |(target, pacer): (&Result<Option<CaBundleFields>>, &WritePacer)| match target {
+        let due = |(target, pacer): (&Result<Option<CaBundleFields>>, &WritePacer<_>)| match target {
             Ok(found) => pacer.allows(&wanted, Instant::now()) && found.iter().any(|it| it.patch(&wanted).is_some()),
             Err(_) => true,
         };

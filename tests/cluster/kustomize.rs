@@ -1,5 +1,6 @@
 //! The kustomize files, through overlays such as users write.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use serde_json::{Value, json};
@@ -59,6 +60,24 @@ fn each_restricting_component_removes_its_permission_and_tells_the_server() {
         assert!(rendered.grants("configmaps") && rendered.grants("events"));
         assert_eq!(rendered.variable("ROOTGRAFT_SECRET_ACCESS") == "all", all_secrets);
         assert_eq!(*rendered.variable("ROOTGRAFT_ROLLOUTS"), may_roll.to_string());
+    }
+}
+
+#[test]
+fn the_components_for_targets_grant_what_the_charts_value_does() {
+    let fields = |rule: &Value| ["apiGroups", "resources", "resourceNames", "verbs"].map(|it| rule[it].to_string());
+    let rules = |yaml: &str| {
+        let rendered = Rendered::parse(yaml);
+        rendered.the("ClusterRole")["rules"].as_array().unwrap().iter().map(fields).collect::<BTreeSet<_>>()
+    };
+    for kind in ["secrets", "cluster-trust-bundles", "ca-bundles"] {
+        let (chart, value) =
+            (format!("{PROJECT}/manifests/chart"), format!("targets={{config-maps,{kind}}},rollouts=false"));
+        let with_helm = tool(&["helm", "template", &chart, "--kube-version", "1.34.0", "--set", &value]).unwrap();
+        let with_kustomize = overlay(&[&format!("targets-{kind}"), "no-rollouts"], json!({}));
+        assert_eq!(rules(&with_helm), rules(&with_kustomize));
+        assert!(!rules(&with_helm).is_subset(&rules(&overlay(&[], json!({})))));
+        assert!([with_helm, with_kustomize].iter().all(|yaml| yaml.contains(&format!("config-maps,{kind}"))));
     }
 }
 

@@ -1,4 +1,5 @@
 import java.security.KeyStore;
+import java.security.cert.X509Certificate;
 import java.util.Base64;
 import javax.net.ssl.TrustManagerFactory;
 import javax.net.ssl.X509TrustManager;
@@ -6,13 +7,13 @@ import javax.net.ssl.X509TrustManager;
 /** Prints the roots that this JVM trusts by default, then the properties that the arguments name. */
 public class Show {
     public static void main(String[] names) throws Exception {
-        var factory = TrustManagerFactory.getInstance("PKIX");
+        TrustManagerFactory factory = TrustManagerFactory.getInstance("PKIX");
         factory.init((KeyStore) null);
-        for (var root : ((X509TrustManager) factory.getTrustManagers()[0]).getAcceptedIssuers()) {
-            var body = Base64.getMimeEncoder(64, new byte[] {'\n'}).encodeToString(root.getEncoded());
+        for (X509Certificate root : ((X509TrustManager) factory.getTrustManagers()[0]).getAcceptedIssuers()) {
+            String body = Base64.getMimeEncoder(64, new byte[] {'\n'}).encodeToString(root.getEncoded());
             System.out.print("-----BEGIN CERTIFICATE-----\n" + body + "\n-----END CERTIFICATE-----\n");
         }
-        for (var name : names) {
+        for (String name : names) {
             System.out.print("[" + System.getProperty(name) + "]");
         }
     }

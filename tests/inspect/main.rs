@@ -79,6 +79,7 @@ fn however_a_file_was_saved_or_pasted_it_gives_the_same_clean_bundle() {
         }
     }
     assert_eq!(files.inspect(&["-o", "pem", "-"]).out, a);
+    assert_eq!(files.inspect(&["-o", "pem", "--password-file", "password", "bad/pkcs12-with-password"]).out, a);
 }
 
 #[test]
@@ -95,6 +96,8 @@ fn a_file_with_no_usable_certificate_is_refused_by_name_as_what_it_seems_to_be()
         ("bad/key-der", "private key"),
         ("bad/login-page", "HTML"),
         ("bad/path", "a path or a URL"),
+        ("bad/pkcs12-camellia", "unknown encryption"),
+        ("bad/pkcs12-costly", "more work to try than the limit"),
         ("bad/pkcs12-with-password", "needs a password"),
         ("bad/public-key", "public key"),
         ("bad/revocation-list-der", "revocation list"),

@@ -33,9 +33,11 @@ spec:
                 description: |-
                   How pods get the roots, unless their annotation `rootgraft.dev/delivery` says otherwise. `Merge`, the default,
                   adds them to the image's stores in an init container. `Projected` mounts a complete store that follows changes.
+                  With `None`, the policy only writes its `targets`.
                 enum:
                 - Merge
                 - Projected
+                - None
                 type: string
               distrust:
                 description: >-
@@ -110,7 +112,7 @@ spec:
                                 type: string
                               type: array
                             name:
-                              description: The object's name.
+                              description: The object's name. Excludes `selector`.
                               maxLength: 253
                               minLength: 1
                               type: string
@@ -119,8 +121,42 @@ spec:
                                 If true, the bundle is published without this source while it is missing or
                                 unusable.
                               type: boolean
-                          required:
-                          - name
+                            passwordKey:
+                              description: >-
+                                The key that holds the password of its PKCS#12 files. The empty password and
+                                `changeit` need none.
+                              type: string
+                            selector:
+                              description: Every object in the source namespace that matches.
+                              properties:
+                                matchExpressions:
+                                  description: Requirements that must all hold.
+                                  items:
+                                    properties:
+                                      key:
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: Labels that must all be present with these values.
+                                  type: object
+                              type: object
                           type: object
                         inline:
                           description: PEM certificates.
@@ -134,7 +170,7 @@ spec:
                                 type: string
                               type: array
                             name:
-                              description: The object's name.
+                              description: The object's name. Excludes `selector`.
                               maxLength: 253
                               minLength: 1
                               type: string
@@ -143,8 +179,42 @@ spec:
                                 If true, the bundle is published without this source while it is missing or
                                 unusable.
                               type: boolean
-                          required:
-                          - name
+                            passwordKey:
+                              description: >-
+                                The key that holds the password of its PKCS#12 files. The empty password and
+                                `changeit` need none.
+                              type: string
+                            selector:
+                              description: Every object in the source namespace that matches.
+                              properties:
+                                matchExpressions:
+                                  description: Requirements that must all hold.
+                                  items:
+                                    properties:
+                                      key:
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: Labels that must all be present with these values.
+                                  type: object
+                              type: object
                           type: object
                       type: object
                       x-kubernetes-validations:
@@ -270,6 +340,9 @@ spec:
                     description: If true, no restart begins.
                     type: boolean
                 type: object
+              skipExpired:
+                description: If true, certificates are left out once they have expired.
+                type: boolean
               sourceNamespace:
                 description: "Where the ConfigMaps and Secrets in `sources` are. Default: rootgraft's own namespace."
                 type: string
@@ -335,7 +408,7 @@ spec:
                             type: string
                           type: array
                         name:
-                          description: The object's name.
+                          description: The object's name. Excludes `selector`.
                           maxLength: 253
                           minLength: 1
                           type: string
@@ -344,8 +417,42 @@ spec:
                             If true, the bundle is published without this source while it is missing or
                             unusable.
                           type: boolean
-                      required:
-                      - name
+                        passwordKey:
+                          description: >-
+                            The key that holds the password of its PKCS#12 files. The empty password and
+                            `changeit` need none.
+                          type: string
+                        selector:
+                          description: Every object in the source namespace that matches.
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present with these values.
+                              type: object
+                          type: object
                       type: object
                     inline:
                       description: PEM certificates.
@@ -359,7 +466,7 @@ spec:
                             type: string
                           type: array
                         name:
-                          description: The object's name.
+                          description: The object's name. Excludes `selector`.
                           maxLength: 253
                           minLength: 1
                           type: string
@@ -368,8 +475,42 @@ spec:
                             If true, the bundle is published without this source while it is missing or
                             unusable.
                           type: boolean
-                      required:
-                      - name
+                        passwordKey:
+                          description: >-
+                            The key that holds the password of its PKCS#12 files. The empty password and
+                            `changeit` need none.
+                          type: string
+                        selector:
+                          description: Every object in the source namespace that matches.
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present with these values.
+                              type: object
+                          type: object
                       type: object
                   type: object
                   x-kubernetes-validations:
@@ -381,6 +522,176 @@ spec:
                 description: If not empty, a namespace must be listed here and match `namespaceSelector`.
                 items:
                   type: string
+                type: array
+              targets:
+                description: >-
+                  More objects that get the roots. Each entry has exactly one of `configMap`,
+                  `secret`, `clusterTrustBundle` and `caBundle`.
+                items:
+                  properties:
+                    caBundle:
+                      description: >-
+                        The `caBundle` of webhook configurations, CRDs and APIServices. Only for a
+                        ClusterTrustPolicy.
+                      properties:
+                        selector:
+                          description: The objects that exist and match are filled.
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present with these values.
+                              type: object
+                          type: object
+                      required:
+                      - selector
+                      type: object
+                    clusterTrustBundle:
+                      description: A ClusterTrustBundle. Only for a ClusterTrustPolicy.
+                      properties:
+                        name:
+                          description: An object of this name is made.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    configMap:
+                      description: ConfigMaps in each namespace in scope.
+                      properties:
+                        name:
+                          description: An object of this name is made. Excludes `selector`.
+                          type: string
+                        selector:
+                          description: The objects that exist and match are filled.
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present with these values.
+                              type: object
+                          type: object
+                      type: object
+                    files:
+                      description: "The keys of a ConfigMap or a Secret. Default: `ca.crt` as PEM."
+                      items:
+                        properties:
+                          format:
+                            description: "Default: `PEM`."
+                            enum:
+                            - PEM
+                            - JKS
+                            - PKCS12
+                            type: string
+                          key:
+                            description: The key in the object.
+                            type: string
+                          password:
+                            description: "It protects nothing, but some programs insist on one. Default: `changeit` for JKS, and none for PKCS12."
+                            type: string
+                        required:
+                        - key
+                        type: object
+                      maxItems: 10
+                      type: array
+                    metadata:
+                      description: Added to each object. Not for `caBundle`.
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          type: object
+                        labels:
+                          additionalProperties:
+                            type: string
+                          type: object
+                      type: object
+                    publicRoots:
+                      description: If true, rootgraft's built-in public roots are added.
+                      type: boolean
+                    secret:
+                      description: Secrets in each namespace in scope.
+                      properties:
+                        name:
+                          description: An object of this name is made. Excludes `selector`.
+                          type: string
+                        selector:
+                          description: The objects that exist and match are filled.
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present with these values.
+                              type: object
+                          type: object
+                      type: object
+                  type: object
+                maxItems: 20
                 type: array
               variables:
                 description: Changes to the default set of environment variables.
@@ -446,7 +757,7 @@ spec:
                 type: integer
               conditions:
                 description: |-
-                  `Ready` is true when every required source is usable and the bundle is in every namespace in scope.
+                  `Ready` is true when every required source is usable and the bundle is in every namespace in scope and every target.
                   `PodsCounted` is present, and false, while the counts of pods are those of an earlier bundle or spec.
                   `RolloutHalted` is true while restarts have failed in `rollout.haltAfter` namespaces.
                 items:
@@ -616,6 +927,19 @@ spec:
                 type: array
               stalePods:
                 description: How many pods have an outdated bundle or outdated settings.
+                format: int64
+                type: integer
+              targetProblems:
+                description: The first ten of those that cannot be written, and why.
+                items:
+                  type: string
+                type: array
+              targets:
+                description: How many objects of its `targets` hold it.
+                format: int64
+                type: integer
+              targetsOutOfStep:
+                description: How many do not.
                 format: int64
                 type: integer
               waiting:
@@ -826,7 +1150,7 @@ spec:
                 type: integer
               conditions:
                 description: |-
-                  `Ready` is true when every required source is usable and the bundle is in every namespace in scope.
+                  `Ready` is true when every required source is usable and the bundle is in every namespace in scope and every target.
                   `PodsCounted` is present, and false, while the counts of pods are those of an earlier bundle or spec.
                   `RolloutHalted` is true while restarts have failed in `rollout.haltAfter` namespaces.
                 items:
@@ -996,6 +1320,19 @@ spec:
                 type: array
               stalePods:
                 description: How many pods have an outdated bundle or outdated settings.
+                format: int64
+                type: integer
+              targetProblems:
+                description: The first ten of those that cannot be written, and why.
+                items:
+                  type: string
+                type: array
+              targets:
+                description: How many objects of its `targets` hold it.
+                format: int64
+                type: integer
+              targetsOutOfStep:
+                description: How many do not.
                 format: int64
                 type: integer
               waiting:
@@ -1102,9 +1439,11 @@ spec:
                 description: |-
                   How pods get the roots, unless their annotation `rootgraft.dev/delivery` says otherwise. `Merge`, the default,
                   adds them to the image's stores in an init container. `Projected` mounts a complete store that follows changes.
+                  With `None`, the policy only writes its `targets`.
                 enum:
                 - Merge
                 - Projected
+                - None
                 type: string
               distrust:
                 description: >-
@@ -1179,7 +1518,7 @@ spec:
                                 type: string
                               type: array
                             name:
-                              description: The object's name.
+                              description: The object's name. Excludes `selector`.
                               maxLength: 253
                               minLength: 1
                               type: string
@@ -1188,8 +1527,42 @@ spec:
                                 If true, the bundle is published without this source while it is missing or
                                 unusable.
                               type: boolean
-                          required:
-                          - name
+                            passwordKey:
+                              description: >-
+                                The key that holds the password of its PKCS#12 files. The empty password and
+                                `changeit` need none.
+                              type: string
+                            selector:
+                              description: Every object in the source namespace that matches.
+                              properties:
+                                matchExpressions:
+                                  description: Requirements that must all hold.
+                                  items:
+                                    properties:
+                                      key:
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: Labels that must all be present with these values.
+                                  type: object
+                              type: object
                           type: object
                         inline:
                           description: PEM certificates.
@@ -1203,7 +1576,7 @@ spec:
                                 type: string
                               type: array
                             name:
-                              description: The object's name.
+                              description: The object's name. Excludes `selector`.
                               maxLength: 253
                               minLength: 1
                               type: string
@@ -1212,8 +1585,42 @@ spec:
                                 If true, the bundle is published without this source while it is missing or
                                 unusable.
                               type: boolean
-                          required:
-                          - name
+                            passwordKey:
+                              description: >-
+                                The key that holds the password of its PKCS#12 files. The empty password and
+                                `changeit` need none.
+                              type: string
+                            selector:
+                              description: Every object in the source namespace that matches.
+                              properties:
+                                matchExpressions:
+                                  description: Requirements that must all hold.
+                                  items:
+                                    properties:
+                                      key:
+                                        type: string
+                                      operator:
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: Labels that must all be present with these values.
+                                  type: object
+                              type: object
                           type: object
                       type: object
                       x-kubernetes-validations:
@@ -1308,6 +1715,9 @@ spec:
                     description: If true, no restart begins.
                     type: boolean
                 type: object
+              skipExpired:
+                description: If true, certificates are left out once they have expired.
+                type: boolean
               sources:
                 description: Where the certificates come from. Each entry has exactly one of its four fields.
                 items:
@@ -1370,7 +1780,7 @@ spec:
                             type: string
                           type: array
                         name:
-                          description: The object's name.
+                          description: The object's name. Excludes `selector`.
                           maxLength: 253
                           minLength: 1
                           type: string
@@ -1379,8 +1789,42 @@ spec:
                             If true, the bundle is published without this source while it is missing or
                             unusable.
                           type: boolean
-                      required:
-                      - name
+                        passwordKey:
+                          description: >-
+                            The key that holds the password of its PKCS#12 files. The empty password and
+                            `changeit` need none.
+                          type: string
+                        selector:
+                          description: Every object in the source namespace that matches.
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present with these values.
+                              type: object
+                          type: object
                       type: object
                     inline:
                       description: PEM certificates.
@@ -1394,7 +1838,7 @@ spec:
                             type: string
                           type: array
                         name:
-                          description: The object's name.
+                          description: The object's name. Excludes `selector`.
                           maxLength: 253
                           minLength: 1
                           type: string
@@ -1403,14 +1847,218 @@ spec:
                             If true, the bundle is published without this source while it is missing or
                             unusable.
                           type: boolean
-                      required:
-                      - name
+                        passwordKey:
+                          description: >-
+                            The key that holds the password of its PKCS#12 files. The empty password and
+                            `changeit` need none.
+                          type: string
+                        selector:
+                          description: Every object in the source namespace that matches.
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present with these values.
+                              type: object
+                          type: object
                       type: object
                   type: object
                   x-kubernetes-validations:
                   - message: set exactly one of configMap, secret, clusterTrustBundle and inline
                     rule: "(has(self.configMap) ? 1 : 0) + (has(self.secret) ? 1 : 0) + (has(self.clusterTrustBundle) ? 1 : 0) + (has(self.inline) ? 1 : 0) == 1"
                 maxItems: 1000
+                type: array
+              targets:
+                description: >-
+                  More objects that get the roots. Each entry has exactly one of `configMap`,
+                  `secret`, `clusterTrustBundle` and `caBundle`.
+                items:
+                  properties:
+                    caBundle:
+                      description: >-
+                        The `caBundle` of webhook configurations, CRDs and APIServices. Only for a
+                        ClusterTrustPolicy.
+                      properties:
+                        selector:
+                          description: The objects that exist and match are filled.
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present with these values.
+                              type: object
+                          type: object
+                      required:
+                      - selector
+                      type: object
+                    clusterTrustBundle:
+                      description: A ClusterTrustBundle. Only for a ClusterTrustPolicy.
+                      properties:
+                        name:
+                          description: An object of this name is made.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    configMap:
+                      description: ConfigMaps in each namespace in scope.
+                      properties:
+                        name:
+                          description: An object of this name is made. Excludes `selector`.
+                          type: string
+                        selector:
+                          description: The objects that exist and match are filled.
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present with these values.
+                              type: object
+                          type: object
+                      type: object
+                    files:
+                      description: "The keys of a ConfigMap or a Secret. Default: `ca.crt` as PEM."
+                      items:
+                        properties:
+                          format:
+                            description: "Default: `PEM`."
+                            enum:
+                            - PEM
+                            - JKS
+                            - PKCS12
+                            type: string
+                          key:
+                            description: The key in the object.
+                            type: string
+                          password:
+                            description: "It protects nothing, but some programs insist on one. Default: `changeit` for JKS, and none for PKCS12."
+                            type: string
+                        required:
+                        - key
+                        type: object
+                      maxItems: 10
+                      type: array
+                    metadata:
+                      description: Added to each object. Not for `caBundle`.
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          type: object
+                        labels:
+                          additionalProperties:
+                            type: string
+                          type: object
+                      type: object
+                    publicRoots:
+                      description: If true, rootgraft's built-in public roots are added.
+                      type: boolean
+                    secret:
+                      description: Secrets in each namespace in scope.
+                      properties:
+                        name:
+                          description: An object of this name is made. Excludes `selector`.
+                          type: string
+                        selector:
+                          description: The objects that exist and match are filled.
+                          properties:
+                            matchExpressions:
+                              description: Requirements that must all hold.
+                              items:
+                                properties:
+                                  key:
+                                    type: string
+                                  operator:
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that must all be present with these values.
+                              type: object
+                          type: object
+                      type: object
+                  type: object
+                maxItems: 20
                 type: array
               variables:
                 description: Changes to the default set of environment variables.
@@ -1476,7 +2124,7 @@ spec:
                 type: integer
               conditions:
                 description: |-
-                  `Ready` is true when every required source is usable and the bundle is in every namespace in scope.
+                  `Ready` is true when every required source is usable and the bundle is in every namespace in scope and every target.
                   `PodsCounted` is present, and false, while the counts of pods are those of an earlier bundle or spec.
                   `RolloutHalted` is true while restarts have failed in `rollout.haltAfter` namespaces.
                 items:
@@ -1646,6 +2294,19 @@ spec:
                 type: array
               stalePods:
                 description: How many pods have an outdated bundle or outdated settings.
+                format: int64
+                type: integer
+              targetProblems:
+                description: The first ten of those that cannot be written, and why.
+                items:
+                  type: string
+                type: array
+              targets:
+                description: How many objects of its `targets` hold it.
+                format: int64
+                type: integer
+              targetsOutOfStep:
+                description: How many do not.
                 format: int64
                 type: integer
               waiting:
@@ -1848,7 +2509,7 @@ spec:
                 type: integer
               conditions:
                 description: |-
-                  `Ready` is true when every required source is usable and the bundle is in every namespace in scope.
+                  `Ready` is true when every required source is usable and the bundle is in every namespace in scope and every target.
                   `PodsCounted` is present, and false, while the counts of pods are those of an earlier bundle or spec.
                   `RolloutHalted` is true while restarts have failed in `rollout.haltAfter` namespaces.
                 items:
@@ -2018,6 +2679,19 @@ spec:
                 type: array
               stalePods:
                 description: How many pods have an outdated bundle or outdated settings.
+                format: int64
+                type: integer
+              targetProblems:
+                description: The first ten of those that cannot be written, and why.
+                items:
+                  type: string
+                type: array
+              targets:
+                description: How many objects of its `targets` hold it.
+                format: int64
+                type: integer
+              targetsOutOfStep:
+                description: How many do not.
                 format: int64
                 type: integer
               waiting:

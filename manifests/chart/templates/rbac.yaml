@@ -50,6 +50,27 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  {{- if has "secrets" .Values.targets }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, update, delete]
+  {{- end }}
+  {{- if has "cluster-trust-bundles" .Values.targets }}
+  - apiGroups: [certificates.k8s.io]
+    resources: [clustertrustbundles]
+    verbs: [create, update, delete]
+  {{- end }}
+  {{- if has "ca-bundles" .Values.targets }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    verbs: [get, list, watch, patch]
+  {{- end }}
   {{- if .Values.rollouts }}
   - apiGroups: [apps]
     resources: [deployments, statefulsets, daemonsets]

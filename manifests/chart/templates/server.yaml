@@ -76,6 +76,8 @@ spec:
               value: {{ .Values.secretAccess }}
             - name: ROOTGRAFT_ROLLOUTS
               value: {{ quote .Values.rollouts }}
+            - name: ROOTGRAFT_TARGETS
+              value: {{ join "," .Values.targets | quote }}
             - name: ROOTGRAFT_CERTIFICATES
               value: {{ eq .Values.certificates.mode "self-issued" | ternary "self-issued" "external" }}
             - name: ROOTGRAFT_LOG_FORMAT

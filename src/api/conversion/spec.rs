@@ -66,7 +66,9 @@ pub fn to_v1alpha1(v1: &Object, carried: &Object) -> Object {
 /// If so, converting back cannot give the same spec, and need not be tried.
 pub fn has_fields_of_v1_alone(v1: &Object) -> bool {
     v1.keys().any(|key| key != "sources" && SHARED.iter().all(|(_, name)| name != key))
-        || entries(v1.get("sources")).iter().any(|source| source.get("inline").is_some())
+        || entries(v1.get("sources"))
+            .iter()
+            .any(|source| KINDS.iter().all(|(_, field)| only_field(source, field).is_none()))
 }
 
 /// A v1alpha1 projection as v1 says it.
@@ -97,8 +99,10 @@ fn projection(reference: &Value, before: Option<&Value>) -> Value {
     fields.into()
 }
 
+/// `None` too for a source that v1alpha1 cannot say, which then travels with the rest of the v1 spec.
 fn only_field<'a>(source: &'a Value, field: &str) -> Option<&'a Value> {
-    source.as_object().filter(|fields| fields.len() == 1)?.get(field)
+    let reference = source.as_object().filter(|fields| fields.len() == 1)?.get(field)?;
+    ["selector", "passwordKey"].iter().all(|name| reference.get(name).is_none()).then_some(reference)
 }
 
 fn wrapped(field: &str, value: Value) -> Value {

@@ -24,6 +24,7 @@ use crate::policy::bundle_list::BundleList;
 use crate::policy::compiled::Policy;
 use crate::policy::exemptions::Exemptions;
 use crate::policy::selection::Selection;
+use crate::policy::targets::Grant;
 use crate::policy::{Installation, names};
 use crate::publish::history::{self, Version};
 
@@ -218,6 +219,7 @@ async fn installation(client: &Client, installed: Option<Installed>) -> Installa
         exemptions: Exemptions::usual(),
         reads_all_secrets: true,
         rollouts: true,
+        targets: <Grant as clap::ValueEnum>::value_variants().into(),
         ..Installation::default()
     };
     let mut installation = noted.unwrap_or_else(usual);

@@ -10,11 +10,11 @@ use serde_json::Value;
 
 use crate::api::conversion::{Version, convert};
 use crate::api::selector::Labels;
-use crate::bundle::gather::Fetched;
+use crate::bundle::gather::{Fetched, Files};
 use crate::labels::NAME_LABEL;
 use crate::policy::compiled::Policy;
 use crate::policy::object::PolicyObject;
-use crate::policy::reference::Reference;
+use crate::policy::reference::{Reference, SourceKind};
 
 /// The kubelet fills in the API server's address, which cannot be known here.
 const API_HOST: &str = "$(KUBERNETES_SERVICE_HOST)";
@@ -61,46 +61,53 @@ impl Objects {
 
     /// `None` if it is in none of the files.
     pub fn fetch(&self, source: &Reference) -> Option<Fetched> {
-        let (kind, namespace, name, encoded, plain) = match source {
-            Reference::ConfigMap { namespace, name } => ("ConfigMap", namespace, name, "binaryData", "data"),
-            Reference::Secret { namespace, name } => ("Secret", namespace, name, "data", "stringData"),
+        let is_in =
+            |object: &Value, namespace: &str| object["metadata"]["namespace"].as_str().is_none_or(|it| it == namespace);
+        let named = |kind, namespace: &str, name: &str| {
+            let object = self.all(kind).find(|it| it["metadata"]["name"] == name && is_in(it, namespace))?;
+            Some(files_of(object).map_or_else(Fetched::Unknown, Fetched::Files))
+        };
+        match source {
+            Reference::ConfigMap { namespace, name } => named("ConfigMap", namespace, name),
+            Reference::Secret { namespace, name } => named("Secret", namespace, name),
+            Reference::Selected { kind, namespace, selector } => {
+                let kind = if *kind == SourceKind::Secret { "Secret" } else { "ConfigMap" };
+                let selected = self.all(kind).filter(|it| is_in(it, namespace) && selector.matches(&labels(it)));
+                let objects = selected.map(|it| Ok((text(&it["metadata"]["name"]).into(), files_of(it)?)));
+                match objects.collect::<Result<BTreeMap<_, _>, _>>() {
+                    Ok(objects) => (!objects.is_empty()).then_some(Fetched::Several(objects)),
+                    Err(cause) => Some(Fetched::Unknown(cause)),
+                }
+            }
             Reference::TrustBundles(source) => {
                 let selected = self.all("ClusterTrustBundle").filter(|bundle| {
                     let is_named = source.name.as_ref().is_some_and(|name| bundle["metadata"]["name"] == *name);
                     let is_signed =
                         source.signer_name.as_ref().is_some_and(|signer| bundle["spec"]["signerName"] == *signer);
                     is_named
-                        || (is_signed
-                            && source.label_selector.as_ref().is_none_or(|selector| selector.matches(&labels(bundle))))
+                        || (is_signed && source.label_selector.as_ref().is_none_or(|it| it.matches(&labels(bundle))))
                 });
-                let files: BTreeMap<_, _> = selected
-                    .map(|bundle| {
-                        (text(&bundle["metadata"]["name"]).into(), text(&bundle["spec"]["trustBundle"]).into())
-                    })
-                    .collect();
-                return (!files.is_empty()).then_some(Fetched::Files(files));
+                let file = |it: &Value| (text(&it["metadata"]["name"]).into(), text(&it["spec"]["trustBundle"]).into());
+                Some(selected.map(file).collect::<Files>()).filter(|files| !files.is_empty()).map(Fetched::Files)
             }
-        };
-        let is_there = |metadata: &Value| {
-            metadata["name"] == *name && metadata["namespace"].as_str().is_none_or(|given| given == namespace)
-        };
-        let object = self.all(kind).find(|object| is_there(&object["metadata"]))?;
-        let entries = |field: &str| {
-            object[field].as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value)))
-        };
-        let mut files = BTreeMap::new();
-        for (key, value) in entries(encoded) {
-            // The decoder's own message quotes a byte of the value, which may be a private key.
-            let Ok(content) = STANDARD.decode(value.replace(['\r', '\n'], "")) else {
-                return Some(Fetched::Unknown(format!(
-                    "key {key} of {encoded} is not base64; plain text belongs in {plain}"
-                )));
-            };
-            files.insert(key, content);
         }
-        files.extend(entries(plain).map(|(key, value)| (key, value.into())));
-        Some(Fetched::Files(files))
     }
+}
+
+fn files_of(object: &Value) -> Result<Files, String> {
+    let (encoded, plain) = if object["kind"] == "Secret" { ("data", "stringData") } else { ("binaryData", "data") };
+    let entries =
+        |field: &str| object[field].as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value)));
+    let mut files = Files::new();
+    for (key, value) in entries(encoded) {
+        // The decoder's own message quotes a byte of the value, which may be a private key.
+        let Ok(content) = STANDARD.decode(value.replace(['\r', '\n'], "")) else {
+            return Err(format!("key {key} of {encoded} is not base64; plain text belongs in {plain}"));
+        };
+        files.insert(key, content);
+    }
+    files.extend(entries(plain).map(|(key, value)| (key, value.into())));
+    Ok(files)
 }
 
 fn text(value: &Value) -> &str {

@@ -18,7 +18,7 @@ use self::apps::App;
 use super::board::Board;
 use crate::api::status::{Condition, READY, TrustStatus};
 use crate::bundle::gather::Fetched;
-use crate::bundle::sources::Sources;
+use crate::bundle::sources::{Changed, Sources};
 use crate::fleet::census::PodRecord;
 use crate::fleet::observed::Observed;
 use crate::fleet::restarter::Workloads;
@@ -180,8 +180,7 @@ impl Leader {
 }
 
 fn id(name: &str) -> PolicyId {
-    let (group, name) = name.split_once('/').unwrap_or(("", name));
-    PolicyId::new(group, name)
+    PolicyId::from_path(name)
 }
 
 impl Sources for FakeCluster {
@@ -196,11 +195,11 @@ impl Sources for FakeCluster {
         Fetched::Files(found.iter().map(|(key, text)| (key.clone(), text.clone().into())).collect())
     }
 
-    async fn follow(&self, _: SourceKind, changed: impl Fn(Option<(&str, &str)>) + Send + Sync) {
+    async fn follow(&self, _: SourceKind, changed: impl Fn(Option<Changed>) + Send + Sync) {
         let mut receiver = self.changes.subscribe();
         changed(None);
         while let Ok((namespace, name)) = receiver.recv().await {
-            changed(Some((&namespace, &name)));
+            changed(Some(Changed { namespace: &namespace, name: &name, labels: &BTreeMap::new() }));
         }
     }
 }

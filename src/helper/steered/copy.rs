@@ -29,7 +29,7 @@ pub fn write(survey: &Survey, cover: &Cover, edits: &Edits, slot: &Path) -> io::
                 new_file(&copy)?.write_all(&extended(survey, path, *format, roots)?)?;
             }
             (Some(Edit::Filter(format)), _) => {
-                new_file(&copy)?.write_all(&survey.purged(*format, survey.image.read(path)?)?)?
+                new_file(&copy)?.write_all(&survey.purged(*format, survey.image.read(path)?)?)?;
             }
             (Some(_), _) => continue,
         }

@@ -9,6 +9,10 @@ pub struct Audit(TempDir);
 
 impl Audit {
     pub fn start() -> (Self, ControlPlane) {
+        Self::with(&Options::default())
+    }
+
+    pub fn with(options: &Options) -> (Self, ControlPlane) {
         let folder = TempDir::new().unwrap();
         let rule = json!({
             "level": "Metadata", "users": ["system:serviceaccount:rootgraft-system:rootgraft"],
@@ -18,7 +22,7 @@ impl Audit {
         std::fs::write(folder.path().join("policy"), policy.to_string()).unwrap();
         let apiserver_flags =
             format!("--audit-policy-file={0}/policy --audit-log-path={0}/log", folder.path().display());
-        (Self(folder), ControlPlane::with(&Options { apiserver_flags, ..Options::default() }))
+        (Self(folder), ControlPlane::with(&Options { apiserver_flags, ..*options }))
     }
 
     /// The resource of each write so far, such as `secrets`, apart from the Lease's.

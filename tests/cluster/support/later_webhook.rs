@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use parking_lot::Mutex;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
@@ -17,18 +18,36 @@ use super::{Ca, ControlPlane, http};
 /// Pods with this label get the JSON Patch in their annotation of the same name.
 pub const LATER: &str = "later";
 
+/// How the next connection is answered.
+pub struct LaterWebhook(Arc<Mutex<Arc<ServerConfig>>>);
+
+impl LaterWebhook {
+    pub fn serve_under(&self, ca: &Ca) {
+        *self.0.lock() = config_under(ca);
+    }
+}
+
+fn config_under(ca: &Ca) -> Arc<ServerConfig> {
+    let (certificate, key) = ca.issue("localhost", Duration::from_hours(24));
+    let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()];
+    let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
+    #[expect(deprecated, reason = "it is the provider that the server uses")]
+    let builder = ServerConfig::builder();
+    Arc::new(builder.with_no_client_auth().with_single_cert(chain, key).unwrap())
+}
+
 impl ControlPlane {
     /// It answers until the tests end.
-    pub fn add_later_webhook(&self) {
+    pub fn add_later_webhook(&self) -> LaterWebhook {
         let (ca, listener) = (Ca::new("Later"), TcpListener::bind("127.0.0.1:0").unwrap());
-        let (certificate, key) = ca.issue("localhost", Duration::from_hours(24));
-        let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes()).unwrap()];
-        let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap();
-        #[expect(deprecated, reason = "it is the provider that the server uses")]
-        let builder = ServerConfig::builder();
-        let config = Arc::new(builder.with_no_client_auth().with_single_cert(chain, key).unwrap());
-        let url = format!("https://localhost:{}/", listener.local_addr().unwrap().port());
-        std::thread::spawn(move || listener.incoming().flatten().for_each(|stream| drop(answer(&config, stream))));
+        let (config, port) = (Arc::new(Mutex::new(config_under(&ca))), listener.local_addr().unwrap().port());
+        let (later, url) = (LaterWebhook(config.clone()), format!("https://localhost:{port}/"));
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let config = config.lock().clone();
+                drop(answer(&config, stream));
+            }
+        });
 
         let webhook = json!({
             "name": "later.test.example", "clientConfig": {"url": url, "caBundle": STANDARD.encode(&ca.pem)},
@@ -39,6 +58,7 @@ impl ControlPlane {
         // Configurations are called in the order of their names.
         let configuration = json!({"metadata": {"name": "someone-else"}, "webhooks": [webhook]});
         self.create("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations", &configuration);
+        later
     }
 }
 

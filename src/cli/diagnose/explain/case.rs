@@ -216,7 +216,9 @@ impl<'a> Case<'a> {
 
     fn policy(&self, Known { policy, status }: &Known, selection: &Selection, left_alone: Option<&str>) -> Explained {
         let (spec, namespace) = (&policy.spec, &self.pod.namespace);
-        let mismatch = if !spec.target_namespaces.is_empty() && !spec.target_namespaces.contains(namespace) {
+        let mismatch = if !policy.injects() {
+            Some("its delivery is None, so it is for no pod".into())
+        } else if !spec.target_namespaces.is_empty() && !spec.target_namespaces.contains(namespace) {
             Some("targetNamespaces does not list the pod's namespace".into())
         } else if !spec.namespace_selector.matches(self.survey.labels_of(namespace)) {
             Some(format!(

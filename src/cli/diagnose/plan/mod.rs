@@ -1,6 +1,7 @@
 //! `rootgraft plan`: what applying or deleting the objects in some files would do. It only reads.
 
 mod outcome;
+mod targets;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -15,7 +16,7 @@ use super::known::{Known, Policies};
 use super::listing::PodList;
 use super::survey::Survey;
 use super::{ClusterFlags, Output, if_permitted};
-use crate::api::status::TrustStatus;
+use crate::api::status::{TrustStatus, count};
 use crate::bundle::gather::{Audience, Fetched, Gathering};
 use crate::bundle::resolved::Bundle;
 use crate::bundle::sources;
@@ -125,6 +126,9 @@ async fn read(policy: &Arc<Policy>, files: &Objects, survey: &Survey, plan: &mut
             (Some(Fetched::Files(new)), Fetched::Files(old)) if matches!(source, Reference::TrustBundles(_)) => {
                 Fetched::Files(old.into_iter().chain(new).collect())
             }
+            (Some(Fetched::Several(new)), Fetched::Several(old)) => {
+                Fetched::Several(old.into_iter().chain(new).collect())
+            }
             (in_files, in_cluster) => in_files.unwrap_or(in_cluster),
         });
     }
@@ -159,10 +163,17 @@ async fn compare(
     ensure!(old.is_some() || new.is_some(), "{id} does not exist");
     let scope = |policy: Option<&Arc<Policy>>| -> Vec<String> {
         let namespaces = survey.namespaces.iter().filter(|(name, _)| !survey.installation.excludes(name));
-        let in_scope = namespaces.filter(|(name, labels)| policy.is_some_and(|it| it.has_in_scope(name, labels)));
+        let in_scope = namespaces.filter(|(name, labels)| policy.is_some_and(|it| it.selects_namespace(name, labels)));
         in_scope.map(|(name, _)| name.clone()).collect()
     };
     let namespaces = [old.as_ref().map(|old| &old.policy), new.map(|(policy, _)| *policy)].map(scope);
+    let mut objects = [Vec::new(), Vec::new()];
+    if let Some(old) = &old {
+        objects[0] = targets::objects(survey, &old.policy, &namespaces[0], &mut Vec::new()).await?;
+    }
+    if let Some((policy, _)) = new {
+        objects[1] = targets::objects(survey, policy, &namespaces[1], warnings).await?;
+    }
     let mut present = None;
     if let Some(Known { policy, status }) = old.as_ref().filter(|old| old.status.bundle_digest.is_some()) {
         for namespace in namespaces[0].iter().take(TRIES) {
@@ -173,7 +184,7 @@ async fn compare(
                 break;
             }
         }
-        if present.is_none() {
+        if present.is_none() && (count(status.roots.len()) < status.certificates || status.distrusted > 0) {
             warnings
                 .push(format!("{id}: no copy of its bundle was found, so only the roots in its status are compared"));
         }
@@ -198,6 +209,7 @@ async fn compare(
         roots: Change::new(roots),
         distrusted: Change::new(denied),
         namespaces: Change::new(namespaces),
+        targets: Change::new(objects),
     })
 }
 

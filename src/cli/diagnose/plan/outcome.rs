@@ -26,6 +26,7 @@ pub struct PolicyChange {
     pub roots: Change<Root>,
     pub distrusted: Change<Fingerprint>,
     pub namespaces: Change<String>,
+    pub targets: Change<String>,
 }
 
 #[derive(Serialize)]
@@ -40,6 +41,14 @@ impl<T: Ord> Change<T> {
         let mut before = BTreeSet::from_iter(before);
         let (kept, added) = after.into_iter().partition(|item| before.remove(item));
         Self { added, removed: before.into_iter().collect(), kept }
+    }
+}
+
+impl Change<String> {
+    fn summary(&self, what: &str) -> impl Iterator<Item = String> {
+        let groups = [('+', &self.added), ('-', &self.removed), ('=', &self.kept)].into_iter();
+        let lines = groups.filter(|(_, names)| !names.is_empty());
+        lines.map(move |(mark, names)| format!("  {mark} {} {what}(s): {}", names.len(), some_of(names)))
     }
 }
 
@@ -63,7 +72,7 @@ pub struct WorkloadChange {
 impl Plan {
     pub fn text(&self) -> Result<String> {
         let mut lines = Vec::new();
-        for PolicyChange { name, action, roots, distrusted, namespaces } in &self.policies {
+        for PolicyChange { name, action, roots, distrusted, namespaces, targets } in &self.policies {
             lines.push(format!("{name}: {action}"));
             for (mark, Root { subject, not_after, fingerprint }) in roots.marked() {
                 lines.push(format!("  {mark} root {subject}, expires {not_after}"));
@@ -71,11 +80,7 @@ impl Plan {
             }
             lines.extend(distrusted.marked().map(|(mark, fingerprint)| format!("  {mark} distrust {fingerprint}")));
             lines.extend((!roots.kept.is_empty()).then(|| format!("  = {} root(s)", roots.kept.len())));
-            for (mark, names) in [('+', &namespaces.added), ('-', &namespaces.removed), ('=', &namespaces.kept)] {
-                lines.extend(
-                    (!names.is_empty()).then(|| format!("  {mark} {} namespace(s): {}", names.len(), some_of(names))),
-                );
-            }
+            lines.extend(namespaces.summary("namespace").chain(targets.summary("target")));
             lines.push(String::new());
         }
         lines.extend(self.effects());

@@ -69,8 +69,16 @@ impl Checks {
     fn trust_policy(&mut self, Policy { id, generation, .. }: &Policy, status: &TrustStatus) {
         let expiry =
             status.earliest_expiry.map(|expiry| format!(", the first expires at {expiry}")).unwrap_or_default();
-        let summary = format!("{} certificate(s) in {} namespace(s){expiry}", status.certificates, status.namespaces);
+        let targets = status.targets.map(|count| format!(" and {count} target(s)")).unwrap_or_default();
+        let summary =
+            format!("{} certificate(s) in {} namespace(s){targets}{expiry}", status.certificates, status.namespaces);
         self.readiness(&id.to_string(), &status.conditions, *generation, summary);
+        for problem in &status.target_problems {
+            // It starts with a kind and a name, or with a field.
+            let words = if problem.starts_with("spec.") { 1 } else { 2 };
+            let (object, cause) = problem.split_at(problem.match_indices(' ').nth(words - 1).map_or(0, |(at, _)| at));
+            self.add_about(Level::Problem, id, object, cause.trim_start());
+        }
         self.rollout(id, status);
         let counting = Condition::find(&status.conditions, PODS_COUNTED).map(|counting| &counting.message);
         for warning in status.warnings.iter().chain(counting) {

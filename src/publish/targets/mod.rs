@@ -1,0 +1,45 @@
+//! A policy's `targets`: objects of the user's choosing that get its roots.
+//!
+//! `planner` finds the objects that each policy means, and `keeper` brings one at a time into step. `keyed` and
+//! `ca_bundle` decide what an object should become. No object is cached: a watch on metadata says which to read again.
+
+mod ca_bundle;
+mod claims;
+pub mod keeper;
+mod keyed;
+mod planner;
+mod record;
+mod render;
+pub mod store;
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::policy::targets::Kind;
+
+/// On each object that has keys of ours. A user sets it to `adopt` to hand one over.
+pub const LABEL: &str = "rootgraft.dev/target";
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Object {
+    pub kind: Kind,
+    /// Empty for a cluster-scoped one.
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { kind, namespace, name } = self;
+        write!(f, "{kind} {namespace}{}{name}", if namespace.is_empty() { "" } else { "/" })
+    }
+}
+
+/// How an object stands with one policy.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    Pending,
+    Done,
+    /// The cause continues a sentence that starts with the object.
+    Blocked(String),
+}

@@ -1,0 +1,142 @@
+//! Targets outside namespaces: others' caBundles, and ClusterTrustBundles.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{scope, sleep};
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use crate::objects::{OWN, assert_mentions, core, pod, policy_path};
+use crate::rendered::MUTATING;
+use crate::support::later_webhook::LATER;
+use crate::support::{Ca, ControlPlane, Options, eventually};
+use crate::targets::{ALL_KINDS, granting_all, publishing, start};
+
+const THEIRS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/someone-else";
+
+fn selected() -> Value {
+    json!([{"caBundle": {"selector": {"matchLabels": {"ca": "corp"}}}}])
+}
+
+#[test]
+fn a_second_webhook_is_called_through_a_ca_replacement_with_no_failure() {
+    let (cluster, _server) = start();
+    let [old, new] = ["Old", "New"].map(Ca::new);
+    let webhook = cluster.add_later_webhook();
+    webhook.serve_under(&old);
+    cluster.patch(THEIRS, &json!({"metadata": {"labels": {"ca": "corp"}}}));
+    cluster.source_secret(OWN, "ca", &json!({"old.crt": old.pem}));
+    cluster.policy("p", &json!({"delivery": "None", "sources": [{"secret": {"name": "ca"}}], "targets": selected()}));
+    let mut called = pod("p");
+    let patch = json!([{"op": "add", "path": "/metadata/labels/seen", "value": "yes"}]).to_string();
+    json_patch::merge(&mut called, &json!({"metadata": {"labels": {LATER: "yes"}, "annotations": {LATER: patch}}}));
+    eventually("the API server trusts it", || cluster.dry_run("shop", &called));
+    let set_roots = |roots: &Value, count: i64| {
+        cluster.patch(&core(OWN, "secrets/ca"), &json!({"data": roots}));
+        cluster.status("p", |status| status["certificates"] == count && status["targetsOutOfStep"] == 0);
+        sleep(Duration::from_secs(2));
+    };
+    let is_over = AtomicBool::new(false);
+    let calls = scope(|scope| {
+        let call = || cluster.dry_run("shop", &called).map(|pod| pod["metadata"]["labels"]["seen"].clone());
+        let is_running = |_: &usize| !is_over.load(Ordering::Relaxed);
+        let thread = scope.spawn(move || (0..20_000).take_while(is_running).map(|_| call()).collect::<Vec<_>>());
+        set_roots(&json!({"new.crt": STANDARD.encode(&new.pem)}), 2);
+        webhook.serve_under(&new);
+        set_roots(&json!({"old.crt": null}), 1);
+        is_over.store(true, Ordering::Relaxed);
+        thread.join().unwrap()
+    });
+    assert!(calls.len() > 20);
+    for call in calls {
+        assert_eq!(call.unwrap(), "yes");
+    }
+    assert_eq!(cluster.get(THEIRS)["webhooks"][0]["clientConfig"]["caBundle"], STANDARD.encode(&new.pem));
+    webhook.serve_under(&old);
+    assert_mentions(&cluster.dry_run("shop", &called).unwrap_err().body, &["unknown authority"]);
+}
+
+#[test]
+fn only_the_ca_bundle_is_written_and_it_is_never_emptied() {
+    let (cluster, _server) = start();
+    let (pem, labels) = (Ca::new("A").pem, json!({"ca": "corp"}));
+    let service = json!({"name": "theirs", "namespace": "shop"});
+    let crd = |plural: &str, conversion: Value| {
+        let version =
+            json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+        let names = json!({"plural": plural, "kind": format!("K{plural}")});
+        let spec = json!({"group": "test.example", "scope": "Cluster", "names": names, "versions": [version], "conversion": conversion});
+        json!({"metadata": {"name": format!("{plural}.test.example"), "labels": labels}, "spec": spec})
+    };
+    let converting = json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": {"service": service}}});
+    let api = json!({"group": "api.example", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1, "service": service});
+    let hook = |name: &str| json!({"name": name, "clientConfig": {"service": service}, "sideEffects": "None", "admissionReviewVersions": ["v1"]});
+    let crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    cluster.create(crds, &crd("plains", Value::Null));
+    let objects = [
+        (crds, crd("things", converting), "/spec", "/spec/conversion/webhook/clientConfig"),
+        (
+            "/apis/apiregistration.k8s.io/v1/apiservices",
+            json!({"metadata": {"name": "v1.api.example", "labels": labels}, "spec": api}),
+            "/spec",
+            "/spec",
+        ),
+        (
+            "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
+            json!({"metadata": {"name": "theirs", "labels": labels}, "webhooks": [hook("a.test.example")]}),
+            "/webhooks",
+            "/webhooks/0/clientConfig",
+        ),
+    ];
+    let expected = objects.map(|(collection, object, part, holder)| {
+        let mut created = cluster.create(collection, &object);
+        created.pointer_mut(holder).unwrap()["caBundle"] = STANDARD.encode(&pem).into();
+        (format!("{collection}/{}", object["metadata"]["name"].as_str().unwrap()), part, created)
+    });
+    let are_kept = || {
+        let parts = |object: &Value, part| {
+            [part, "/metadata/labels", "/metadata/annotations"].map(|it| object.pointer(it).cloned())
+        };
+        expected.iter().all(|(path, part, object)| parts(&cluster.get(path), *part) == parts(object, *part))
+    };
+    cluster.patch(MUTATING, &json!({"metadata": {"labels": labels}}));
+    let our_own = cluster.ca_bundle();
+    cluster.policy("p", &publishing(&pem, &selected()));
+    cluster.status("p", |status| status["targets"] == 3 && status["targetsOutOfStep"] == 0);
+    assert!(are_kept() && cluster.ca_bundle() == our_own);
+    cluster.patch(&expected[1].0, &json!({"spec": {"caBundle": null}}));
+    eventually("drift is repaired", are_kept);
+
+    cluster.policy("second", &publishing(&Ca::new("B").pem, &selected()));
+    assert_mentions(&cluster.reason("second", "TargetFailed"), &["has its caBundle from ClusterTrustPolicy p"]);
+    cluster.delete(&policy_path("v1", "second"));
+    cluster.patch(&policy_path("v1", "p"), &json!({"spec": {"sources": null}}));
+    assert_mentions(&cluster.reason("p", "TargetFailed"), &["it would hold no certificate"]);
+    cluster.delete(&policy_path("v1", "p"));
+    sleep(Duration::from_secs(6));
+    assert!(are_kept());
+}
+
+#[test]
+fn a_cluster_trust_bundle_is_written_on_the_version_that_is_served() {
+    let (cluster, _server) = start();
+    let pem = Ca::new("A").pem;
+    let read = || cluster.try_kubectl(&["get", "clustertrustbundle", "corp", "-o", "jsonpath={.spec.trustBundle}"], "");
+    cluster.policy("p", &publishing(&pem, &json!([{"clusterTrustBundle": {"name": "corp"}}])));
+    cluster.reason("p", "Published");
+    assert_eq!(read().unwrap().0, pem);
+    cluster.kubectl(&["delete", "clustertrustbundle", "corp", "--wait=false"]);
+    eventually("it is put back", read);
+    cluster.patch(&policy_path("v1", "p"), &json!({"spec": {"targets": null}}));
+    eventually("it goes", || read().is_err());
+}
+
+#[test]
+fn a_cluster_without_cluster_trust_bundles_is_named_as_the_cause() {
+    let cluster = ControlPlane::with(&Options { trust_bundles: false, ..granting_all() });
+    let _server = cluster.serve(&ALL_KINDS);
+    cluster.policy("p", &publishing(&Ca::new("A").pem, &json!([{"clusterTrustBundle": {"name": "corp"}}])));
+    assert_mentions(&cluster.reason("p", "TargetFailed"), &["does not serve the ClusterTrustBundle API"]);
+}
