@@ -66,6 +66,7 @@ pub fn permissions(policy: &Policy, own_namespace: &str) -> Vec<(String, Permiss
             let name = if let Choice::Name(name) = choice { Some(name) } else { None };
             if name.is_some() {
                 need(&field, namespaces, "create", kind.resource(), None);
+                need(&field, namespaces, "delete", kind.resource(), name);
             }
             need(&field, namespaces, "update", kind.resource(), name);
         }

@@ -139,4 +139,6 @@ fn a_cluster_without_cluster_trust_bundles_is_named_as_the_cause() {
     let _server = cluster.serve(&ALL_KINDS);
     cluster.policy("p", &publishing(&Ca::new("A").pem, &json!([{"clusterTrustBundle": {"name": "corp"}}])));
     assert_mentions(&cluster.reason("p", "TargetFailed"), &["does not serve the ClusterTrustBundle API"]);
+    cluster.patch(&policy_path("v1", "p"), &json!({"spec": {"targets": [{"configMap": {"name": "corp"}}]}}));
+    cluster.reason("p", "Published");
 }

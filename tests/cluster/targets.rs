@@ -126,6 +126,23 @@ fn what_is_someone_elses_is_left_alone_and_reported() {
 }
 
 #[test]
+fn a_label_that_one_target_sets_brings_the_target_that_selects_it() {
+    let (cluster, _server) = start();
+    let (pem, labels) = (Ca::new("A").pem, json!({"fill": "me"}));
+    let filling = json!({"configMap": {"selector": {"matchLabels": labels}}, "files": [{"key": "more.pem"}]});
+    let making = json!({"configMap": {"name": "ca"}, "metadata": {"labels": labels}});
+    cluster.policy("shop/p", &publishing(&pem, &json!([making, filling])));
+    holds(&cluster, &core("shop", "configmaps/ca"), "more.pem", Some(&pem));
+
+    let large = |target| {
+        let files: Vec<_> = (0..10).map(|file| json!({"key": format!("{target}-{file}")})).collect();
+        json!({"configMap": {"name": "large"}, "publicRoots": true, "files": files})
+    };
+    cluster.policy("shop/large", &publishing(&pem, &(0..20).map(large).collect()));
+    assert_mentions(&cluster.reason("shop/large", "TargetFailed"), &["shop/large cannot hold all of its files"]);
+}
+
+#[test]
 fn a_rival_is_not_fought_at_full_speed() {
     let (cluster, _server) = start();
     let (pem, path) = (Ca::new("A").pem, core("shop", "configmaps/ca"));
@@ -163,6 +180,7 @@ fn an_author_cannot_write_through_a_target_what_they_could_not_write_themselves(
         (editor, "shop/p", json!({"caBundle": selector}), "only a ClusterTrustPolicy"),
         (editor, "shop/p", json!({"clusterTrustBundle": {"name": "ca"}}), "only a ClusterTrustPolicy"),
         (author, "shop/p", json!({"configMap": {"name": "ca"}}), "author may not create configmaps in namespace shop"),
+        (author, "shop/p", json!({"secret": {"name": "ca"}}), "author may not delete secrets/ca in namespace shop"),
         (author, "shop/p", json!({"secret": selector}), "author may not update secrets in namespace shop"),
         (chief, "p", json!({"secret": {"name": "ca"}}), "chief may not update secrets/ca in every namespace"),
         (chief, "p", json!({"caBundle": selector}), "chief may not update validatingwebhookconfigurations"),

@@ -37,6 +37,8 @@ const BEFORE_REMOVAL: Duration = Duration::from_secs(5);
 /// From the end of a pod until what it may have mounted is looked at again, which takes a list of pods.
 const AFTER_POD: Duration = Duration::from_secs(5);
 const AFTER_ANY_POD: Duration = Duration::from_mins(1);
+/// For an object whose policy has not been read yet, in case the reading changes no plan.
+const WHILE_WAITING: Duration = Duration::from_secs(5);
 const MAX_CAUSE: usize = 500;
 
 #[derive(Default)]
@@ -127,7 +129,7 @@ pub async fn run(board: &Board, client: &Client) {
     let _pods = board.pods.subscribe(move |change| {
         for (group, pause) in [(change.group.as_str(), AFTER_POD), ("", AFTER_ANY_POD)] {
             if change.new.is_none() {
-                mounted.rows(group).into_values().for_each(|it| objects.ask(it, Lane::Shared, When::After(pause)));
+                mounted.rows(group).into_values().for_each(|it| objects.ask(it.clone(), it.lane(), When::After(pause)));
             }
         }
     });
@@ -176,6 +178,8 @@ impl Keeper<'_> {
 
     async fn visit(&self, object: &Object, visit: &mut Visit) -> Result<(), Failure> {
         let Some(collection) = Collection::find(self.client, object.kind, &object.namespace).await? else {
+            let (concerned, labels) = (Concerned::in_namespace(&self.policies, &object.namespace), Labels::new());
+            visit.steps.retain(|(id, _)| concerned.choosing(object, &labels).any(|(policy, ..)| policy.id == *id));
             visit.block(
                 None,
                 "is out of reach: this cluster does not serve the ClusterTrustBundle API (certificates.k8s.io)",
@@ -198,9 +202,9 @@ impl Keeper<'_> {
         claims.retain(|claim| claim.is_named || is_fillable);
         visit.steps = claims.iter().map(|claim| (claim.policy.id.clone(), Step::Done)).collect();
         visit.steps.dedup();
-        // The plan that follows the reading asks again.
         if claims.iter().any(|claim| matches!(claim.roots, Roots::Waiting)) {
             visit.steps.iter_mut().for_each(|(_, step)| *step = Step::Pending);
+            visit.again_after = Some(WHILE_WAITING);
             return Ok(());
         }
         match &found {
@@ -217,6 +221,14 @@ impl Keeper<'_> {
             visit.block(None, "is being changed again and again by another writer");
             visit.again_after = Some(rest);
             return Ok(());
+        }
+        // Our own write is not news to the watch, yet its labels may bring another target.
+        if let Change::Create(written) | Change::Replace(written) = &change {
+            let relabelled = Labels::deserialize(&written["metadata"]["labels"]).unwrap_or_default();
+            let choosing = |labels| concerned.choosing(object, labels).map(|(_, target, _)| target);
+            if !choosing(&relabelled).eq(choosing(&labels)) {
+                visit.again_after = Some(GATHER);
+            }
         }
         let version = collection.change(&object.name, change).await?;
         self.with_entry(object, |entry| {
@@ -262,26 +274,21 @@ impl Keeper<'_> {
         claims: &[Claim<'_>],
         visit: &mut Visit,
     ) -> Result<(), Failure> {
-        let wishes = claims.iter().map(|claim| Wish {
+        let wishes = claims.iter().zip(self.renderer.files(claims)).map(|(claim, files)| Wish {
             policy: &claim.policy.id,
             is_named: claim.is_named,
-            files: claim
-                .target
-                .files()
-                .iter()
-                .map(|file| (file.key.clone(), self.renderer.file(claim, file)))
-                .collect(),
+            files,
             metadata: claim.target.metadata.as_ref(),
         });
         let wishes: Vec<_> = wishes.collect();
         // What an invalid policy wants is not known.
         let is_invalid = |id: &PolicyId| self.board.caches.policy(id).is_some_and(|policy| !policy.problems.is_empty());
         let mut outcome = settle(object, found, &wishes, |_, policy| is_invalid(policy));
-        let kept = self.keys_to_keep(object, &outcome.dropped, wishes.is_empty(), visit).await?;
+        let kept = self.keys_to_keep(object, &outcome.dropped, !outcome.is_wanted, visit).await?;
         if !kept.is_empty() {
             outcome = settle(object, found, &wishes, |key, policy| kept.contains(key) || is_invalid(policy));
         }
-        let Outcome { object: wanted, faults, dropped } = outcome;
+        let Outcome { object: wanted, faults, dropped, .. } = outcome;
         for (policy, cause) in faults {
             visit.block(Some(&policy), &cause);
         }

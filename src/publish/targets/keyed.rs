@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use super::record::{Record, set};
-use super::render::File;
+use super::render::{File, Files};
 use super::{LABEL, Object};
 use crate::api::selector::Labels;
 use crate::api::targets::TargetMetadata;
@@ -18,8 +18,7 @@ use crate::policy::targets::Kind;
 pub struct Wish<'a> {
     pub policy: &'a PolicyId,
     pub is_named: bool,
-    /// By key. With an error the key stays as it is.
-    pub files: Vec<(String, Result<File, &'static str>)>,
+    pub files: Files,
     pub metadata: Option<&'a TargetMetadata>,
 }
 
@@ -30,6 +29,8 @@ pub struct Outcome {
     pub faults: Vec<(PolicyId, String)>,
     /// The keys that it loses.
     pub dropped: Vec<String>,
+    /// Whether some wish has a key in it.
+    pub is_wanted: bool,
 }
 
 /// The wishes are in order of precedence. `keeps` is asked of each key of ours that none wants, and its policy.
@@ -41,10 +42,10 @@ pub fn settle(
 ) -> Outcome {
     let kind = name.kind;
     let mut object = found.cloned().unwrap_or_else(|| json!({"metadata": {"name": name.name}}));
-    let (old, is_handed_over) = (Record::of(&object), object["metadata"]["labels"][LABEL] == "adopt");
+    let (old, is_handed_over) = (Record::read(name, &object), object["metadata"]["labels"][LABEL] == "adopt");
     let made = old.made || found.is_none() || (is_handed_over && wishes.iter().any(|wish| wish.is_named));
     let (mut new, mut outcome, mut winners) =
-        (Record { made, ..Record::default() }, Outcome::default(), BTreeMap::new());
+        (Record { made, ..Record::blank(name) }, Outcome::default(), BTreeMap::new());
     let (mut labels, mut annotations) = (Labels::new(), Labels::new());
     for Wish { policy, is_named, files, metadata } in wishes {
         let mut fault = |cause: String| outcome.faults.push(((*policy).clone(), cause));
@@ -59,7 +60,7 @@ pub fn settle(
             match (winners.get(key), file) {
                 (Some(winner), _) if winner == policy => {}
                 (Some(winner), _) => fault(format!("has the key {key} from {winner}, which comes first")),
-                _ if !(is_ours || is_handed_over || is_there || present.is_none_or(|bytes| bytes.is_empty())) => {
+                _ if !(is_ours || is_handed_over || present.is_none_or(|bytes| bytes.is_empty())) => {
                     fault(format!(
                         "has a key {key} of someone else's; to hand it over, label the object {LABEL}=adopt"
                     ));
@@ -80,16 +81,16 @@ pub fn settle(
             annotations = metadata.annotations.clone().into_iter().chain(annotations).collect();
         }
     }
-    let is_wanted = !new.keys.is_empty();
+    outcome.is_wanted = !new.keys.is_empty();
     for (key, policy) in old.keys.iter().filter(|(key, _)| !winners.contains_key(key)) {
-        if keeps(key, &PolicyId::from_path(policy)) {
+        if object["immutable"] == true || keeps(key, &PolicyId::from_path(policy)) {
             new.keys.insert(key.clone(), policy.clone());
         } else {
             write(&mut object, kind, key, None);
             outcome.dropped.push(key.clone());
         }
     }
-    if is_wanted || new.keys.is_empty() {
+    if outcome.is_wanted || new.keys.is_empty() {
         new.labels = settle_metadata(&mut object, "labels", labels, &old.labels, made);
         new.annotations = settle_metadata(&mut object, "annotations", annotations, &old.annotations, made);
     } else {
@@ -181,6 +182,26 @@ mod tests {
     }
 
     #[test]
+    fn a_copy_of_what_we_made_and_an_immutable_object_are_never_removed() {
+        let policy = PolicyId::new("", "p");
+        let mut made = settled(None, &[wish(&policy, true, "ca.crt", Some("a"))]).object.unwrap();
+        for (namespace, name) in [("shop", "copy"), ("other", "ca")] {
+            let copy = Object { kind: Kind::ConfigMap, namespace: namespace.into(), name: name.into() };
+            assert_eq!(settle(&copy, Some(&made), &[], |_, _| false).object.as_ref(), Some(&made));
+        }
+        made["immutable"] = true.into();
+        assert_eq!(settled(Some(&made), &[]).object, Some(made));
+    }
+
+    #[test]
+    fn an_object_is_not_wanted_by_a_policy_that_has_nothing_to_put_in_it() {
+        let [first, second] = ["a", "b"].map(|name| PolicyId::new("", name));
+        let made = settled(None, &[wish(&first, true, "ca.crt", Some("a"))]).object;
+        assert!(!settled(made.as_ref(), &[wish(&second, true, "ca.pem", None)]).is_wanted);
+        assert!(settled(made.as_ref(), &[wish(&second, true, "ca.pem", Some("a"))]).is_wanted);
+    }
+
+    #[test]
     fn a_filled_object_gets_back_to_what_it_was() {
         let (policy, metadata) = (PolicyId::new("shop", "p"), json!({"labels": {"a": "ours", "b": "ours"}}));
         let metadata = serde_json::from_value(metadata).unwrap();
@@ -194,9 +215,12 @@ mod tests {
     #[test]
     fn an_object_or_a_key_of_someone_elses_is_taken_only_when_it_is_handed_over() {
         let (policy, mut theirs) = (PolicyId::new("", "p"), json!({"metadata": {}, "data": {"ca.crt": "theirs"}}));
-        for (is_named, cause) in [(true, "not made by rootgraft"), (false, "of someone else's")] {
+        let foreign = "of someone else's";
+        for (is_named, text, cause) in
+            [(true, "a", "not made by rootgraft"), (false, "a", foreign), (false, "theirs", foreign)]
+        {
             let Outcome { object, faults, .. } =
-                settled(Some(&theirs), &[wish(&policy, is_named, "ca.crt", Some("a"))]);
+                settled(Some(&theirs), &[wish(&policy, is_named, "ca.crt", Some(text))]);
             assert!(object.as_ref() == Some(&theirs) && faults[0].1.contains(cause), "{faults:?}");
         }
         theirs["metadata"]["labels"] = json!({LABEL: "adopt"});

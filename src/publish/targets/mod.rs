@@ -15,6 +15,7 @@ pub mod store;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::k8s::schedule::Lane;
 use crate::policy::targets::Kind;
 
 /// On each object that has keys of ours. A user sets it to `adopt` to hand one over.
@@ -42,4 +43,11 @@ pub enum Step {
     Done,
     /// The cause continues a sentence that starts with the object.
     Blocked(String),
+}
+
+impl Object {
+    /// For work that no policy asked for, so that one namespace's leftovers take no other's turn.
+    fn lane(&self) -> Lane {
+        if self.kind.is_namespaced() { Lane::Namespace(self.namespace.clone()) } else { Lane::Shared }
+    }
 }

@@ -52,7 +52,7 @@ impl Keeper<'_> {
             Task::Policy(id) => self.plan_policy(&id).await,
             Task::Marked(kind) => self.list(kind, "", LABEL).await.map(|marked| {
                 for object in marked {
-                    self.objects.ask(object, Lane::Shared, When::InTurn);
+                    self.objects.ask(object.clone(), object.lane(), When::InTurn);
                 }
             }),
             Task::AllPolicies => {
@@ -204,7 +204,7 @@ impl Keeper<'_> {
             }
         }
         if state.entries.get(&object).map_or(is_of_concern, |entry| entry.version != seen.version) {
-            let lane = if kind.is_namespaced() { Lane::Namespace(object.namespace.clone()) } else { Lane::Shared };
+            let lane = object.lane();
             self.objects.ask(object, lane, When::InTurn);
         }
     }

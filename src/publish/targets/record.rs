@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::LABEL;
+use super::{LABEL, Object};
 
 /// The annotation has the name of the label.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
+    /// `namespace/name`, so that a copy of the object does not pass for ours.
+    pub of: String,
     /// Whether we made the object, or were handed it.
     pub made: bool,
     /// Each with its policy, as `name` or `namespace/name`.
@@ -22,11 +24,13 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn of(object: &Value) -> Self {
-        object["metadata"]["annotations"][LABEL]
-            .as_str()
-            .and_then(|json| serde_json::from_str(json).ok())
-            .unwrap_or_default()
+    pub fn blank(name: &Object) -> Self {
+        Self { of: format!("{}/{}", name.namespace, name.name), ..Self::default() }
+    }
+
+    pub fn read(name: &Object, object: &Value) -> Self {
+        let (json, blank) = (object["metadata"]["annotations"][LABEL].as_str(), Self::blank(name));
+        json.and_then(|json| serde_json::from_str::<Self>(json).ok()).filter(|it| it.of == blank.of).unwrap_or(blank)
     }
 
     /// With no keys, it takes the record off.
