@@ -1,7 +1,10 @@
 FROM rust:1.95-bookworm AS build
+ARG TARGETPLATFORM
 WORKDIR /src
 COPY . .
-RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/cache \
+# cargo's own lock is outside these folders, so builds that run at once must not share them.
+RUN --mount=type=cache,id=registry-$TARGETPLATFORM,sharing=locked,target=/usr/local/cargo/registry \
+    --mount=type=cache,id=target-$TARGETPLATFORM,sharing=locked,target=/cache \
     CARGO_TARGET_DIR=/cache make dist
 
 # tests/e2e builds its image by reading this stage.

@@ -70,7 +70,8 @@ pub fn serve(folder: &Path, port: u16) {
     };
     let listener = Listener {
         router: Router::new().route(PODS, post(answer)),
-        tls: Some(tls::acceptor(move || Some(key.clone())).unwrap()),
+        tls: Some(tls::acceptor(move || Some(key.clone()), None).unwrap()),
+        callers: None,
         max_connections: 512,
         metrics: Arc::default(),
         leaving: CancellationToken::new(),

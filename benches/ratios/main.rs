@@ -16,6 +16,7 @@ mod serving {
 }
 #[path = "../../src/http"]
 mod http {
+    pub mod callers;
     mod connections;
     pub mod limits;
     pub mod listener;

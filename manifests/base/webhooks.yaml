@@ -6,6 +6,8 @@ metadata:
   name: rootgraft
   labels:
     app.kubernetes.io/name: rootgraft
+  annotations:
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: pods.rootgraft.dev
     clientConfig:
@@ -83,6 +85,34 @@ webhooks:
       # So a namespace can be deleted while rootgraft is down.
       - name: labels-change
         expression: oldObject == null || object.metadata.?labels != oldObject.metadata.?labels
+  - name: namespace-annotations.rootgraft.dev
+    clientConfig:
+      service:
+        name: rootgraft
+        namespace: "rootgraft-system"
+        path: /mutate/namespaces
+        port: 443
+    failurePolicy: Ignore
+    timeoutSeconds: 10
+    sideEffects: None
+    matchPolicy: Equivalent
+    admissionReviewVersions: [v1]
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [namespaces, namespaces/status, namespaces/finalize]
+        operations: [UPDATE]
+        scope: Cluster
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","rootgraft-system"]
+    matchConditions:
+      - name: only-annotations-change
+        expression: >-
+          object.metadata.?labels == oldObject.metadata.?labels &&
+          object.metadata.?annotations != oldObject.metadata.?annotations
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -90,6 +120,8 @@ metadata:
   name: rootgraft
   labels:
     app.kubernetes.io/name: rootgraft
+  annotations:
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: namespaces.rootgraft.dev
     clientConfig:
@@ -167,3 +199,31 @@ webhooks:
         expression: >-
           !(request.userInfo.username.matches('^system:serviceaccount:[^:]+:rootgraft$') &&
           authorizer.group('rootgraft.dev').resource('clustertrustpolicies').subresource('status').check('patch').allowed())
+  - name: namespace-annotations.rootgraft.dev
+    clientConfig:
+      service:
+        name: rootgraft
+        namespace: "rootgraft-system"
+        path: /validate/namespaces
+        port: 443
+    failurePolicy: Ignore
+    timeoutSeconds: 10
+    sideEffects: None
+    matchPolicy: Equivalent
+    admissionReviewVersions: [v1]
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [namespaces, namespaces/status, namespaces/finalize]
+        operations: [UPDATE]
+        scope: Cluster
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","rootgraft-system"]
+    matchConditions:
+      - name: only-annotations-change
+        expression: >-
+          object.metadata.?labels == oldObject.metadata.?labels &&
+          object.metadata.?annotations != oldObject.metadata.?annotations

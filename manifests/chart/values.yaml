@@ -14,7 +14,7 @@ image:
 # No webhook is called for these, and no controller touches them. rootgraft's own namespace is always added.
 # Add the namespaces of your network plugin and of your registry.
 excludedNamespaces: [kube-system]
-# Names of containers to leave alone in every pod.
+# Names of containers to leave alone in every pod, beside service meshes' own.
 skipContainers: []
 # More pods and containers to leave alone, each as LABEL[=VALUE][:CONTAINER] with * as a wildcard.
 leaveAlone: []
@@ -38,6 +38,18 @@ failurePolicy:
   policies: Fail
   configMaps: Fail
 timeoutSeconds: 10
+# On both webhook configurations. This one keeps AKS from rewriting their selectors, which would fail the next upgrade.
+webhookAnnotations:
+  admissions.enforcer/disabled: "true"
+# For an API server that presents a client certificate to admission webhooks. Other callers are then refused.
+clientCertificate:
+  # A ConfigMap in rootgraft's namespace, whose key ca.crt holds the certificate's CA.
+  caConfigMap: ""
+  # The common names that it may have. Empty: any.
+  names: []
+# For a control plane that cannot reach pods' addresses. Each replica then takes these ports of its node.
+hostNetwork: false
+ports: {webhook: 9443, admin: 8080}
 
 certificates:
   # self-issued, cert-manager, or external: you keep the Secret rootgraft-tls current.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::selector::Selector;
 use super::status::Condition;
 
-/// Which labels namespaces must carry, and which they may not touch.
+/// Which labels and annotations namespaces must carry, and which they may not touch.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "rootgraft.dev", version = "v1", kind = "NamespaceLabelPolicy", status = "LabelStatus")]
 #[kube(shortname = "nlp", category = "rootgraft", doc = "Adds labels to namespaces and defends them.")]
@@ -22,6 +22,12 @@ pub struct NamespaceLabelPolicySpec {
     /// Label keys, with `*` and `?` as wildcards, that only exempt users may add, change or remove.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub forbidden_labels: Vec<String>,
+    /// The annotations that they must carry.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub annotations: Vec<RequiredLabel>,
+    /// Annotation keys, like `forbiddenLabels`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub forbidden_annotations: Vec<String>,
     /// Whose writes are not judged.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exempt: Option<Exempt>,
@@ -50,11 +56,12 @@ pub struct Match {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RequiredLabel {
-    /// The label's key.
+    /// The key.
     pub key: String,
-    /// The value that a missing label gets.
-    pub value: String,
-    /// Other values that are accepted. `"*"` accepts any.
+    /// The value that it gets when it is missing. Without one, a new namespace must bring its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    /// Other values that are accepted, with `*` and `?` as wildcards. With neither this nor `value`, any is.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub also_allow: Vec<String>,
 }
@@ -95,13 +102,19 @@ pub struct LabelStatus {
     pub observed_generation: i64,
     /// How many namespaces are in scope.
     pub matched: i64,
-    /// How many of them carry every label with an accepted value.
+    /// How many of them carry every label and annotation with an accepted value.
     pub compliant: i64,
     /// How many do not.
     pub violating: i64,
     /// The first ten of those.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub violations: Vec<Violation>,
+    /// How many have pods that break the Pod Security level which the policy sets, or would set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub breaking_pod_security: Option<i64>,
+    /// The API server's warnings about the first ten of those.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pod_security_warnings: Vec<Violation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -15,6 +15,7 @@ use tracing::info;
 
 use self::policies::Policies;
 use crate::http::address::Address;
+use crate::http::callers::Callers;
 use crate::http::listener::Listener;
 use crate::http::{admin, tls};
 use crate::k8s::client;
@@ -32,6 +33,7 @@ pub struct ServeOptions {
     pub namespace: String,
     pub listen: Address,
     pub admin_listen: Address,
+    pub callers: Option<Callers>,
     pub certificates: ServingSettings,
     pub shutdown_delay: Duration,
     pub policies: policies::Args,
@@ -62,6 +64,7 @@ pub async fn serve(options: ServeOptions) -> Result<()> {
     let admin = Listener {
         router: admin::router(metrics.clone(), obstacle),
         tls: None,
+        callers: None,
         max_connections: MAX_ADMIN_CONNECTIONS,
         metrics: metrics.clone(),
         leaving: CancellationToken::new(),
@@ -70,7 +73,8 @@ pub async fn serve(options: ServeOptions) -> Result<()> {
     let serving = keeper.subscribe();
     let webhooks = Listener {
         router: policies.router(),
-        tls: Some(tls::acceptor(move || serving.borrow().key.clone())?),
+        tls: Some(tls::acceptor(move || serving.borrow().key.clone(), options.callers.as_ref())?),
+        callers: options.callers,
         max_connections: connection_limit(),
         metrics: metrics.clone(),
         leaving: leaving.clone(),

@@ -29,6 +29,12 @@ pub fn judge_sources(
         warnings
             .extend(target.lack_of_grant(&installation.targets).map(|cause| format!("spec.targets[{index}] {cause}")));
     }
+    let urls = policy.spec.trust.proxy.iter().flat_map(|proxy| [&proxy.http, &proxy.https]).flatten();
+    let mut logins = urls.filter_map(|url| Some(url.split_once("://")?.1.rsplit_once('@')?.0));
+    if logins.any(|login| login.contains(':')) {
+        warnings
+            .push("spec.proxy: its URL holds a password, which everyone who can read a pod in scope will see".into());
+    }
     if !policy.injects() && policy.spec.trust.targets.is_empty() {
         warnings.push("spec.delivery: with None and no targets, the policy has no effect".into());
     }

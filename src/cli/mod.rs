@@ -35,7 +35,7 @@ enum Command {
     Explain(diagnose::explain::Args),
     /// List pods with their state and the policy roots that they hold
     Pods(diagnose::pods::Args),
-    /// Show what applying or deleting trust policies, or their sources, would do. Changes nothing
+    /// Show what applying or deleting policies, or their sources, would do. Changes nothing
     Plan(diagnose::plan::Args),
     /// Wait until policies can be applied
     Wait(diagnose::wait::Args),

@@ -1,17 +1,21 @@
 //! `rootgraft serve`: its flags, its logs and its runtime.
 
 use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::inject::documents::read_file;
 use crate::app::{self, policies};
+use crate::certs::{self, Certificate};
 use crate::http::address::Address;
+use crate::http::callers::Callers;
 use crate::serving::keeper::dns_name;
 use crate::serving::{Mode, ServingSettings};
 use crate::text::duration;
@@ -31,6 +35,12 @@ pub struct Args {
     /// Where /healthz, /readyz and /metrics listen (plain HTTP)
     #[arg(long, env = "ROOTGRAFT_ADMIN_LISTEN", value_name = "ADDR", default_value = ":8080")]
     admin_listen: Address,
+    /// A file of CAs. Admission webhooks then answer only callers with a client certificate from one. It is read at start
+    #[arg(long, env = "ROOTGRAFT_CLIENT_CA", value_name = "FILE")]
+    client_ca: Option<PathBuf>,
+    /// The common names that such a certificate may have [default: any]
+    #[arg(long, env = "ROOTGRAFT_CLIENT_NAMES", value_name = "NAMES", value_delimiter = ',', requires = "client_ca")]
+    client_names: Vec<String>,
     #[command(flatten)]
     policies: policies::Args,
     /// Who maintains the Secret rootgraft-tls
@@ -83,6 +93,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             trust_delay: args.trust_delay,
         },
         namespace,
+        callers: args.client_ca.map(|path| callers(&path, args.client_names)).transpose().context("--client-ca")?,
         listen: args.listen,
         admin_listen: args.admin_listen,
         shutdown_delay: args.shutdown_delay,
@@ -95,6 +106,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let result = runtime.block_on(app::serve(options));
     runtime.shutdown_background();
     result.map(|()| ExitCode::SUCCESS)
+}
+
+fn callers(authorities: &Path, names: Vec<String>) -> Result<Callers> {
+    let (name, bytes) = read_file(authorities, certs::MAX_BYTES)?;
+    let reading = certs::read(&bytes).map_err(|error| anyhow!("{name} {error}"))?;
+    Callers::new(reading.bundle.iter().map(Certificate::der), names)
 }
 
 fn start_logging(format: LogFormat, level: LevelFilter) {

@@ -47,7 +47,7 @@ pub async fn lead(caches: Arc<Caches>, remote: Arc<Remote>) {
     let (board, remote) = shared();
     tasks.spawn(async move { board.announcer.run(&remote).await });
     let (board, remote) = shared();
-    tasks.spawn(async move { labels::controller::run(&board.caches, &board.announcer, &remote).await });
+    tasks.spawn(async move { labels::controller::run(&board, &remote).await });
     tasks.join_next().await;
 }
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::Router;
-use axum::http::{HeaderValue, header};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::IntoResponse;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -19,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 use tracing::{debug, warn};
 
+use super::callers::{Callers, OPEN_PATH};
 use super::connections::{Connection, Connections, Phase, TrackedStream};
 use super::limits::Refusal;
 use crate::metrics::Metrics;
@@ -34,6 +36,8 @@ const USE_HTTPS: &[u8] = b"HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\
 pub struct Listener {
     pub router: Router,
     pub tls: Option<TlsAcceptor>,
+    /// With these, others get only conversions.
+    pub callers: Option<Callers>,
     pub max_connections: usize,
     pub metrics: Arc<Metrics>,
     /// Once cancelled, each reply closes its connection. That moves clients to other replicas without a failed call.
@@ -101,7 +105,7 @@ impl Listener {
 
     async fn converse(&self, stream: &mut TcpStream, connection: &Connection) -> io::Result<()> {
         stream.set_nodelay(true)?;
-        let Some(tls) = &self.tls else { return self.answer(stream, connection).await };
+        let Some(tls) = &self.tls else { return self.answer(stream, connection, true).await };
         let mut first = [0];
         if stream.peek(&mut first).await? == 0 {
             return Ok(());
@@ -111,14 +115,29 @@ impl Listener {
             return stream.write_all(USE_HTTPS).await;
         }
         let stream = tls.accept(stream).await.inspect_err(|_| self.refused("handshake_failed"))?;
-        self.answer(stream, connection).await
+        let is_known = self.callers.as_ref().is_none_or(|it| it.include(stream.get_ref().1.peer_certificates()));
+        self.answer(stream, connection, is_known).await
     }
 
-    async fn answer(&self, stream: impl AsyncRead + AsyncWrite + Unpin, connection: &Connection) -> io::Result<()> {
+    async fn answer(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        connection: &Connection,
+        is_known: bool,
+    ) -> io::Result<()> {
         connection.enter(Phase::Unused);
-        let service = service_fn(|request| async move {
+        let service = service_fn(|request: hyper::Request<_>| async move {
             connection.enter(Phase::Handling);
-            let Ok(mut response) = self.router.clone().oneshot(request).await;
+            let Ok(mut response) = if is_known || request.uri().path() == OPEN_PATH {
+                self.router.clone().oneshot(request).await
+            } else {
+                self.refused("unknown_caller");
+                Ok((
+                    StatusCode::FORBIDDEN,
+                    "this needs a client certificate that --client-ca and --client-names allow\n",
+                )
+                    .into_response())
+            };
             if let Some(refusal) = response.extensions().get::<Refusal>() {
                 self.refused(refusal.reason());
             }

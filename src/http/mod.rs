@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod admin;
+pub mod callers;
 mod connections;
 pub mod limits;
 pub mod listener;

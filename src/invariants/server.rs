@@ -51,7 +51,12 @@ fn as_policy(object: &Value) {
     assert!(!policy.problems.is_empty() || flags.chars().all(|c| c.is_ascii_graphic() && !"$'\"\\".contains(c)));
 }
 
+/// The patch applies, and leaves a pod.
 fn as_pod(object: &Value) {
+    // serde also reads a struct from a list, which no API server sends.
+    if serde_json::from_value::<k8s_openapi::api::core::v1::Pod>(object.clone()).is_err() {
+        return;
+    }
     let Ok(view) = Pod::deserialize(object) else { return };
     let (settings, options) = (Settings::of(&[], &mut Vec::new()), Options::default());
     let grant = Grant {
@@ -69,7 +74,10 @@ fn as_pod(object: &Value) {
         is_admission: true,
     };
     let patch = inject::inject(&view, &Injected::find(&view), &grant, &options).patch.into_json();
-    assert!(serde_json::from_slice::<json_patch::Patch>(&patch).is_ok());
+    let mut patched = object.clone();
+    let applied = serde_json::from_slice::<json_patch::Patch>(&patch).map(|it| json_patch::patch(&mut patched, &it));
+    assert!(matches!(applied, Ok(Ok(()))), "{applied:?}");
+    assert!(Pod::deserialize(&patched).is_ok());
 }
 
 #[cfg(test)]
@@ -80,6 +88,7 @@ proptest::proptest! {
     fn damaged_manifests_keep_their_meaning_or_are_refused(
         sample in proptest::sample::select(vec![
             include_str!("../../tests/inject/awkward.yaml"),
+            "{apiVersion: v1, kind: Pod, spec: {volumes: [], containers: [{name: a, image: b, env: [{name: c}]}]}}",
             include_str!("../../examples/inspecting-proxy.yaml"),
             include_str!("../../examples/from-system-ca-trust.yaml"),
         ]),

@@ -11,6 +11,7 @@ use crate::api::selector::Labels;
 use crate::api::status::TrustStatus;
 use crate::inject::resources::Floors;
 use crate::labels::LabelPolicy;
+use crate::labels::marks::Marks;
 use crate::policy::compiled::Policy;
 use crate::policy::id::PolicyId;
 use crate::policy::index::PolicyIndex;
@@ -21,12 +22,18 @@ pub const REQUIRED_LABEL: &str = "rootgraft.dev/required";
 #[derive(Debug, Default, PartialEq)]
 pub struct Namespace {
     pub labels: Labels,
+    /// Without kubectl's copy of the object.
+    pub annotations: Labels,
     pub terminating: bool,
     pub uid: String,
     pub resource_version: String,
 }
 
 impl Namespace {
+    pub fn marks(&self) -> Marks<'_> {
+        Marks { labels: &self.labels, annotations: &self.annotations }
+    }
+
     /// Whether it would rather have no pod than one without trust.
     pub fn is_required(&self) -> bool {
         self.labels.get(REQUIRED_LABEL).is_some_and(|value| value == "true")

@@ -24,6 +24,7 @@ use super::{Remote, policy_api};
 use crate::api::status::TrustStatus;
 use crate::inject::resources::LimitRange;
 use crate::labels::LabelPolicy;
+use crate::labels::marks::LAST_APPLIED;
 use crate::policy::compiled::Policy;
 use crate::policy::names;
 use crate::policy::object::PolicyObject;
@@ -164,9 +165,10 @@ fn published_data(seen: &Seen) -> Option<BTreeMap<String, String>> {
 }
 
 pub fn reduced(namespace: core::Namespace) -> Arc<Namespace> {
-    let ObjectMeta { labels, deletion_timestamp, uid, resource_version, .. } = namespace.metadata;
+    let ObjectMeta { labels, annotations, deletion_timestamp, uid, resource_version, .. } = namespace.metadata;
     Arc::new(Namespace {
         labels: labels.unwrap_or_default(),
+        annotations: annotations.into_iter().flatten().filter(|(key, _)| key != LAST_APPLIED).collect(),
         terminating: deletion_timestamp.is_some(),
         uid: uid.unwrap_or_default(),
         resource_version: resource_version.unwrap_or_default(),

@@ -1,4 +1,4 @@
-//! Admission of changes to a namespace's labels. Only what a request changes is judged, so a violation that was there
+//! Admission of changes to a namespace's labels and annotations. Only what a request changes is judged, so a violation that was there
 //! before does not block other edits.
 
 use std::collections::BTreeSet;
@@ -7,7 +7,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::LabelPolicy;
-use super::rules::Rules;
+use super::marks::{Field, Key, Marks, OwnedMarks};
+use super::rules::{Rules, quoted};
 use crate::api::selector::Labels;
 use crate::review::admission::{Answer, User, Verdict};
 use crate::review::patch::Patch;
@@ -22,10 +23,18 @@ pub struct NamespaceView {
 pub struct NamespaceMetadata {
     name: String,
     generate_name: String,
-    pub labels: Option<Labels>,
+    labels: Option<Labels>,
+    annotations: Option<Labels>,
 }
 
 impl NamespaceMetadata {
+    pub fn marks(&self) -> OwnedMarks {
+        OwnedMarks {
+            labels: self.labels.clone().unwrap_or_default(),
+            annotations: self.annotations.clone().unwrap_or_default(),
+        }
+    }
+
     /// With `generateName`, the API server picks the name only after mutation. Until then `?????` stands for its five
     /// random characters, which only a wildcard can match.
     pub fn name(&self) -> String {
@@ -38,99 +47,118 @@ pub struct LabelWrite<'a> {
     pub user: &'a User,
     pub name: &'a str,
     /// `None` for a create.
-    pub before: Option<&'a Labels>,
-    /// `None` if the object has no `labels` at all.
-    pub after: Option<&'a Labels>,
+    pub before: Option<Marks<'a>>,
+    pub after: &'a NamespaceMetadata,
 }
 
 impl<'a> LabelWrite<'a> {
     pub fn mutate(&self) -> Verdict {
-        let mut labels = self.after.cloned().unwrap_or_default();
-        let (mut added, mut warnings) = (Vec::new(), Vec::new());
+        let (mut marks, mut added, mut warnings) = (self.after.marks(), Vec::new(), Vec::new());
         // A label that we add can bring the namespace under another policy.
-        while let Some((key, value, warning)) = self.next_addition(&labels) {
-            labels.insert(key.into(), value.into());
-            added.push((key, Some(value)));
+        while let Some((key, value, warning)) = self.next_addition(marks.view()) {
+            marks.insert(key, value);
+            added.push((key, value));
             warnings.extend(warning);
         }
         let mut patch = Patch::default();
-        patch.edit_map("/metadata/labels", self.after, &added);
+        for (field, path, map) in [
+            (Field::Label, "/metadata/labels", &self.after.labels),
+            (Field::Annotation, "/metadata/annotations", &self.after.annotations),
+        ] {
+            let changes = added.iter().filter(|(key, _)| key.0 == field).map(|(key, value)| (key.1, Some(*value)));
+            patch.edit_map(path, map.as_ref(), &changes.collect::<Vec<_>>());
+        }
         Verdict { answer: Answer::Allow(patch), warnings }
     }
 
-    /// The next required label that is missing: its key, its value, and a warning if the request removed it.
-    fn next_addition(&self, labels: &Labels) -> Option<(&'a str, &'a str, Option<String>)> {
-        let rules = Rules::of(self.applying(labels).filter(|policy| policy.enforces()));
-        rules.required.iter().filter(|(key, _)| !labels.contains_key(**key)).find_map(|(&key, rule)| {
+    /// The next required key that is missing, its value, and a warning if the request removed it.
+    fn next_addition(&self, marks: Marks) -> Option<(Key<'a>, &'a str, Option<String>)> {
+        let rules = Rules::of(self.applying(marks.labels).filter(|policy| policy.enforces()));
+        rules.required.iter().filter(|(key, _)| marks.get(**key).is_none()).find_map(|(&key, rule)| {
             let mut policies = rule.demands.iter().map(|demand| demand.policy);
-            let Some(old) = self.before.and_then(|before| before.get(key)) else {
-                // The label was never there. It is added only for a policy that did not match before this request.
+            let Some(old) = self.old(key) else {
+                // It was never there. It is added only for a policy that did not match before this request.
                 // For one that did, `spec.existing` decides, and the controller acts on it.
-                return policies.any(|policy| !self.matched_before(policy)).then_some((key, rule.value, None));
+                return policies.any(|policy| !self.matched_before(policy)).then_some((key, rule.value?, None));
             };
-            let policy = policies.find(|policy| !policy.exempts(self.user))?;
-            let warning =
-                format!("NamespaceLabelPolicy {} requires label {key}, so it was put back as {old:?}", policy.name);
-            Some((key, old.as_str(), Some(warning)))
+            let LabelPolicy { name, .. } = policies.find(|policy| !policy.exempts(self.user))?;
+            Some((
+                key,
+                old,
+                Some(format!("NamespaceLabelPolicy {name} requires {key}, so it was put back as {}", quoted(old))),
+            ))
         })
     }
 
     pub fn validate(&self) -> Verdict {
-        let after = &self.after.cloned().unwrap_or_default();
-        let enforced = self.objections(&Rules::of(self.applying(after).filter(|policy| policy.enforces())), after);
-        let audited = self.applying(after).filter(|policy| !policy.enforces());
+        let marks = self.after.marks();
+        let after = marks.view();
+        let enforced =
+            self.objections(&Rules::of(self.applying(after.labels).filter(|policy| policy.enforces())), after);
+        let audited = self.applying(after.labels).filter(|policy| !policy.enforces());
         let warnings = audited.flat_map(|policy| self.audit(policy, after));
         Verdict::deny_any(&enforced, warnings.map(|warning| format!("audit: {warning}")).collect())
     }
 
     /// What a policy in Audit mode would have added or refused, had it been enforced.
-    fn audit(&self, policy: &LabelPolicy, after: &Labels) -> Vec<String> {
+    fn audit(&self, policy: &LabelPolicy, after: Marks) -> Vec<String> {
         let mut warnings = Vec::new();
-        if !self.matched_before(policy) {
-            for label in policy.spec.labels.iter().filter(|label| !after.contains_key(&label.key)) {
-                let (name, key, value) = (&policy.name, &label.key, &label.value);
-                warnings
-                    .push(format!("NamespaceLabelPolicy {name}: label {key} is missing and would be set to {value:?}"));
-            }
+        for demand in policy.demands().filter(|it| !self.matched_before(policy) && after.get(it.key).is_none()) {
+            let (name, key) = (&policy.name, demand.key);
+            let value = demand.entry.value.as_deref().map(quoted);
+            warnings.extend(
+                value.map(|it| format!("NamespaceLabelPolicy {name}: {key} is missing and would be set to {it}")),
+            );
         }
         warnings.extend(self.objections(&Rules::of([policy]), after));
         warnings
     }
 
     /// The reasons why these rules refuse the request.
-    fn objections(&self, rules: &Rules, after: &Labels) -> Vec<String> {
+    fn objections(&self, rules: &Rules, after: Marks) -> Vec<String> {
         let mut objections = Vec::new();
         let mut object = |policy: &LabelPolicy, cause: String| {
             if !policy.exempts(self.user) {
                 objections.push(format!("NamespaceLabelPolicy {}: {cause}", policy.name));
             }
         };
-        let old = |key: &str| self.before.and_then(|before| before.get(key));
-        let keys: BTreeSet<_> = self.before.into_iter().flatten().chain(after).map(|(key, _)| key.as_str()).collect();
-        let changed: Vec<_> = keys.into_iter().filter(|key| old(key) != after.get(*key)).collect();
+        let keys: BTreeSet<_> = self.before.into_iter().flat_map(Marks::keys).chain(after.keys()).collect();
+        let changed: Vec<_> = keys.into_iter().filter(|key| self.old(*key) != after.get(*key)).collect();
         for &key in &changed {
-            let found = after.get(key).map(String::as_str);
-            for demand in rules.required.get(key).iter().flat_map(|rule| &rule.demands) {
+            let found = after.get(key);
+            for demand in rules.required.get(&key).iter().flat_map(|rule| &rule.demands) {
                 if !found.is_some_and(|value| demand.accepts(value)) {
                     object(demand.policy, demand.complaint(found));
                 }
             }
             for policy in rules.forbidding(key) {
-                let shown = |value: Option<&str>| value.map_or_else(|| "absent".into(), |value| format!("{value:?}"));
-                let (expected, found) = (shown(old(key).map(String::as_str)), shown(found));
-                object(policy, format!("label {key} is forbidden: expected it to stay {expected}, found {found}"));
+                let [expected, found] =
+                    [self.old(key), found].map(|value| value.map_or_else(|| "absent".into(), quoted));
+                object(policy, format!("{key} is forbidden: expected it to stay {expected}, found {found}"));
             }
         }
+        // What has no default must come with the namespace, or with the write that brings it into scope.
+        let lacking = rules
+            .required
+            .iter()
+            .filter(|(key, it)| it.value.is_none() && after.get(**key).or(self.old(**key)).is_none());
+        for demand in lacking.flat_map(|(_, rule)| &rule.demands).filter(|demand| !self.matched_before(demand.policy)) {
+            object(demand.policy, demand.complaint(None));
+        }
         // Leaving a policy is refused too. Otherwise one write could leave it, and the next do what it forbids.
-        for policy in rules.policies.iter().filter(|policy| !policy.matches(self.name, after)) {
-            let keys: Vec<_> = changed.iter().copied().filter(|key| selects_by(policy, key)).collect();
-            let keys = keys.join(", ");
+        for policy in rules.policies.iter().filter(|policy| !policy.matches(self.name, after.labels)) {
+            let keys = changed.iter().filter(|Key(field, key)| *field == Field::Label && selects_by(policy, key));
+            let keys = keys.map(|key| key.1).collect::<Vec<_>>().join(", ");
             object(
                 policy,
                 format!("changing label {keys} would take the namespace out of the policy; only exempt users may"),
             );
         }
         objections
+    }
+
+    fn old(&self, key: Key) -> Option<&'a str> {
+        self.before?.get(key)
     }
 
     /// The policies that match the namespace before the request, or after it.
@@ -142,7 +170,7 @@ impl<'a> LabelWrite<'a> {
     }
 
     fn matched_before(&self, policy: &LabelPolicy) -> bool {
-        self.before.is_some_and(|before| policy.matches(self.name, before))
+        self.before.is_some_and(|before| policy.matches(self.name, before.labels))
     }
 }
 
@@ -176,16 +204,17 @@ mod tests {
     fn admit(action: &str, group: &str, before: Value, after: &Value) -> Result<(Value, Vec<String>), String> {
         let (policies, user) = (policies(action), User { groups: vec![group.into()], ..User::default() });
         let before: Option<Labels> = from_value(before).unwrap();
+        let before = before.map(|labels| OwnedMarks { labels, ..OwnedMarks::default() });
         let mut object = json!({"metadata": {"labels": after}});
         let mut warnings = Vec::new();
         for webhook in [|write: &LabelWrite| write.mutate(), |write: &LabelWrite| write.validate()] {
-            let after: Option<Labels> = from_value(object["metadata"]["labels"].clone()).unwrap();
+            let after = from_value(object["metadata"].clone()).unwrap();
             let verdict = webhook(&LabelWrite {
                 policies: &policies,
                 user: &user,
                 name: "n",
-                before: before.as_ref(),
-                after: after.as_ref(),
+                before: before.as_ref().map(OwnedMarks::view),
+                after: &after,
             });
             warnings.extend(verdict.warnings);
             match verdict.answer {

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use super::LabelPolicy;
-use super::rules::{Conflict, Demand, Rules};
+use super::marks::{Field, Key, Marks, OwnedMarks};
+use super::pod_security::{ENFORCE, ENFORCE_VERSION, Standard};
+use super::rules::{Conflict, Rules, quoted};
 use crate::api::namespace_label_policy::Existing;
-use crate::api::selector::Labels;
 
 #[derive(Default)]
 pub struct Audit<'a> {
     /// Every policy that matches, with what it finds wrong.
     pub findings: Vec<Finding<'a>>,
     pub conflicts: Vec<Conflict<'a>>,
-    /// The labels to write.
-    pub changes: Labels,
+    /// What to write.
+    pub changes: OwnedMarks,
 }
 
 pub struct Finding<'a> {
@@ -21,18 +22,21 @@ pub struct Finding<'a> {
     pub complaints: Vec<String>,
     /// Whether `changes` holds something that this policy asked for.
     pub changes: bool,
+    /// The one that the namespace has by this policy, or would have if that were enforced.
+    pub pod_security: Option<Standard>,
 }
 
 impl<'a> Audit<'a> {
     /// `policies` are in name order.
-    pub fn of(policies: &'a [Arc<LabelPolicy>], name: &str, labels: &Labels) -> Self {
-        let matching = || policies.iter().map(|policy| &**policy).filter(|policy| policy.matches(name, labels));
+    pub fn of(policies: &'a [Arc<LabelPolicy>], name: &str, marks: Marks) -> Self {
+        let matching = || policies.iter().map(|policy| &**policy).filter(|policy| policy.matches(name, marks.labels));
         let rules = Rules::of(matching().filter(|policy| policy.enforces()));
         let mut audit = Self::default();
         for policy in matching() {
-            let mut finding = Finding { policy, complaints: Vec::new(), changes: false };
-            for label in &policy.spec.labels {
-                let (demand, found) = (Demand { policy, label }, labels.get(&label.key).map(String::as_str));
+            let mut finding = Finding { policy, complaints: Vec::new(), changes: false, pod_security: None };
+            let mut wanted = OwnedMarks::default();
+            for demand in policy.demands() {
+                let found = marks.get(demand.key);
                 if found.is_some_and(|value| demand.accepts(value)) {
                     continue;
                 }
@@ -42,19 +46,26 @@ impl<'a> Audit<'a> {
                     Existing::Report => false,
                 };
                 let mut complaint = demand.complaint(found);
-                // There is no such rule if the policy only audits, or lost a conflict over this label.
-                let rule = rules.required.get(label.key.as_str());
-                match rule.filter(|rule| rule.demands.iter().any(|kept| kept.policy.name == policy.name)) {
-                    Some(rule) if may_write => {
-                        audit.changes.insert(label.key.clone(), rule.value.into());
+                // There is no such rule if the policy only audits, or lost a conflict over this key.
+                let rule = rules.required.get(&demand.key);
+                let rule = rule.filter(|rule| rule.demands.iter().any(|kept| kept.policy.name == policy.name));
+                let value =
+                    if policy.enforces() { rule.and_then(|rule| rule.value) } else { demand.entry.value.as_deref() };
+                if let Some(value) = value.filter(|_| may_write) {
+                    wanted.insert(demand.key, value);
+                    if policy.enforces() {
+                        audit.changes.insert(demand.key, value);
                         finding.changes = true;
+                    } else {
+                        complaint = format!("{complaint} (Enforce would set {})", quoted(value));
                     }
-                    None if may_write && !policy.enforces() => {
-                        complaint = format!("{complaint} (Enforce would set {:?})", label.value);
-                    }
-                    _ => {}
                 }
                 finding.complaints.push(complaint);
+            }
+            if policy.spec.labels.iter().any(|label| [ENFORCE, ENFORCE_VERSION].contains(&label.key.as_str())) {
+                let label =
+                    |key: &str| [wanted.view(), marks].into_iter().find_map(|it| it.get(Key(Field::Label, key)));
+                finding.pod_security = Standard::of(label);
             }
             audit.findings.push(finding);
         }
@@ -80,9 +91,9 @@ mod tests {
         for (action, existing, expected) in cases {
             let labels = ["missing", "wrong", "fine"].map(|key| json!({"key": key, "value": "1", "alsoAllow": ["2"]}));
             let policies = [policy("p", &json!({"labels": labels, "action": action, "existing": existing}))];
-            let audit =
-                Audit::of(&policies, "n", &from_value(json!({"wrong": "3", "fine": "2", "other": "x"})).unwrap());
-            assert_eq!(json!(audit.changes), expected, "{action} {existing}");
+            let labels = from_value(json!({"wrong": "3", "fine": "2", "other": "x"})).unwrap();
+            let audit = Audit::of(&policies, "n", OwnedMarks { labels, ..OwnedMarks::default() }.view());
+            assert_eq!(json!(audit.changes.labels), expected, "{action} {existing}");
             let complaints = &audit.findings[0].complaints;
             assert_eq!(complaints.len(), 2);
             assert!(complaints[1].starts_with(r#"label wrong must be "1" or "2", found "3""#));

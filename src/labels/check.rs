@@ -1,12 +1,16 @@
 //! What makes a NamespaceLabelPolicy invalid.
 
 use super::NAME_LABEL;
-use super::rules::ANY;
+use super::marks::LAST_APPLIED;
 use crate::api::namespace_label_policy::{NamespaceLabelPolicySpec, RequiredLabel};
-use crate::policy::syntax::{Problems, consists_of};
+use crate::policy::syntax::{Problems, consists_of, is_wildcard};
 
+/// Bounds the cost of matching it against an annotation, and of comparing it with another.
+const MAX_PATTERN: usize = 256;
 const POD_SECURITY: &str = "pod-security.kubernetes.io/";
 const POD_SECURITY_MODES: [&str; 3] = ["enforce", "audit", "warn"];
+
+type Check = fn(&mut Problems, &str, &RequiredLabel);
 
 pub fn problems(spec: &NamespaceLabelPolicySpec) -> Vec<String> {
     let mut problems = Problems::default();
@@ -20,22 +24,40 @@ pub fn problems(spec: &NamespaceLabelPolicySpec) -> Vec<String> {
         }
         problems.selector("spec.match.selector", &scope.selector);
     }
-    for (index, label) in spec.labels.iter().enumerate() {
-        let path = format!("spec.labels[{index}]");
-        check_label(&mut problems, &path, label);
-        if spec.labels[..index].iter().any(|earlier| earlier.key == label.key) {
-            problems.add(&format!("{path}.key"), format_args!("{:?} is listed twice", label.key));
+    let checks: [(_, _, Check); 2] =
+        [("labels", &spec.labels, check_label), ("annotations", &spec.annotations, check_annotation)];
+    for (field, entries, check) in checks {
+        for (index, entry) in entries.iter().enumerate() {
+            let path = format!("spec.{field}[{index}]");
+            check(&mut problems, &path, entry);
+            if entries[..index].iter().any(|earlier| earlier.key == entry.key) {
+                problems.add(&format!("{path}.key"), format_args!("{:?} is listed twice", entry.key));
+            }
+            if entry.also_allow.iter().any(|value| is_wildcard(value) && value.len() > MAX_PATTERN) {
+                problems.add(&format!("{path}.alsoAllow"), format_args!("has a pattern of over {MAX_PATTERN} bytes"));
+            }
         }
     }
-    for (index, pattern) in spec.forbidden_labels.iter().enumerate() {
-        let what = "a label key, with * and ? as wildcards";
-        problems.require(is_pattern(pattern, "-_./*?"), &format!("spec.forbiddenLabels[{index}]"), pattern, what);
+    for (field, patterns) in
+        [("forbiddenLabels", &spec.forbidden_labels), ("forbiddenAnnotations", &spec.forbidden_annotations)]
+    {
+        for (index, pattern) in patterns.iter().enumerate() {
+            let what = "a key, with * and ? as wildcards";
+            problems.require(is_pattern(pattern, "-_./*?"), &format!("spec.{field}[{index}]"), pattern, what);
+        }
     }
     problems.0
 }
 
 fn is_pattern(pattern: &str, punctuation: &str) -> bool {
     !pattern.is_empty() && consists_of(pattern, punctuation)
+}
+
+fn check_annotation(problems: &mut Problems, path: &str, annotation: &RequiredLabel) {
+    problems.label_key(&format!("{path}.key"), &annotation.key);
+    if annotation.key == LAST_APPLIED {
+        problems.add(&format!("{path}.key"), "kubectl sets this annotation itself");
+    }
 }
 
 fn check_label(problems: &mut Problems, path: &str, label: &RequiredLabel) {
@@ -54,9 +76,13 @@ fn check_label(problems: &mut Problems, path: &str, label: &RequiredLabel) {
             "a Pod Security label (enforce, audit or warn, or one with -version)",
         );
     }
-    let others = label.also_allow.iter().enumerate().filter(|(_, value)| *value != ANY);
-    let others = others.map(|(index, value)| (format!("{path}.alsoAllow[{index}]"), value));
-    for (path, value) in [(format!("{path}.value"), &label.value)].into_iter().chain(others) {
+    let others =
+        label.also_allow.iter().enumerate().map(|(index, value)| (format!("{path}.alsoAllow[{index}]"), value));
+    let (patterns, others): (Vec<_>, Vec<_>) = others.partition(|(_, value)| is_wildcard(value));
+    for (path, pattern) in patterns {
+        problems.require(is_pattern(pattern, "-_.*?"), &path, pattern, "a label value, with * and ? as wildcards");
+    }
+    for (path, value) in label.value.iter().map(|value| (format!("{path}.value"), value)).chain(others) {
         match pod_security {
             None => problems.label_value(&path, value),
             Some(name) if name.ends_with("-version") => {

@@ -15,9 +15,11 @@ use tracing::warn;
 
 use super::LabelPolicy;
 use super::audit::Audit;
+use super::probes::{self, Probes, Question};
 use super::status::Compliance;
 use crate::api::namespace_label_policy::LabelStatus;
-use crate::k8s::caches::{Caches, Namespace};
+use crate::control::board::Board;
+use crate::k8s::caches::Namespace;
 use crate::k8s::events::{Announcer, Occurrence, reference};
 use crate::k8s::queue::{Queue, Width};
 use crate::k8s::request::{Failure, bounded};
@@ -45,9 +47,11 @@ struct LastLabelling {
 }
 
 struct Controller<'a> {
-    caches: &'a Caches,
-    announcer: &'a Announcer,
+    board: &'a Board,
     remote: &'a Remote,
+    probes: Probes,
+    /// The warning that the last Event told of.
+    warned: HashMap<Question, String>,
     attempts: HashMap<String, LastLabelling>,
     /// The violation that each namespace's last Event told of.
     reported: HashMap<Arc<str>, String>,
@@ -55,14 +59,20 @@ struct Controller<'a> {
 }
 
 /// Runs for ever.
-pub async fn run(caches: &Caches, announcer: &Announcer, remote: &Remote) {
-    let queue = Queue::new(NAME, &remote.metrics);
+pub async fn run(board: &Board, remote: &Remote) {
+    let (caches, queue) = (&board.caches, Queue::new(NAME, &remote.metrics));
+    let (asker, known) = (queue.clone(), caches.clone());
+    let _pods = board.pods.subscribe(move |change| {
+        if change.old.is_some() != change.new.is_some() && known.label_policies.version("") != 0 {
+            asker.ask((), Lane::Shared, When::After(probes::PAUSE / 2));
+        }
+    });
     let asker = queue.clone();
     let _policies = caches.label_policies.subscribe(move |_| asker.ask((), Lane::Shared, When::InTurn));
     let asker = queue.clone();
     let _namespaces = caches.namespaces.subscribe(move |_| asker.ask((), Lane::Shared, When::InTurn));
-    let (attempts, reported, written) = Default::default();
-    let controller = tokio::sync::Mutex::new(Controller { caches, announcer, remote, attempts, reported, written });
+    let (probes, warned, attempts, reported, written) = Default::default();
+    let controller = tokio::sync::Mutex::new(Controller { board, remote, probes, warned, attempts, reported, written });
     let pass = async |()| {
         let (mut controller, policies) = (controller.lock().await, caches.all_label_policies());
         tokio::join!(controller.pass(&policies), tokio::time::sleep(PERIOD)).0
@@ -72,18 +82,20 @@ pub async fn run(caches: &Caches, announcer: &Announcer, remote: &Remote) {
 
 impl Controller<'_> {
     async fn pass(&mut self, policies: &[Arc<LabelPolicy>]) -> Ending {
-        let (announcer, remote) = (self.announcer, self.remote);
-        let namespaces = if policies.is_empty() { BTreeMap::new() } else { self.caches.namespaces.rows("") };
+        let (announcer, remote) = (&self.board.announcer, self.remote);
+        let namespaces = if policies.is_empty() { BTreeMap::new() } else { self.board.caches.namespaces.rows("") };
         let mut tallies = HashMap::<&str, Compliance>::new();
         let (mut writes, mut events, mut reported, mut again) = (Vec::new(), 0, HashMap::new(), false);
-        let mut pause = None;
+        let (mut pause, mut standards) = (None, Vec::new());
         self.attempts.retain(|_, attempt| attempt.time.elapsed() < pause_after(attempt.repeats) + LONGEST_PAUSE);
         for (name, namespace) in
             namespaces.iter().filter(|(name, namespace)| !namespace.terminating && !remote.installation.excludes(name))
         {
-            let audit = Audit::of(policies, name, &namespace.labels);
+            let audit = Audit::of(policies, name, namespace.marks());
             for finding in &audit.findings {
                 tallies.entry(&finding.policy.name).or_default().add(name, finding, &audit.conflicts);
+                standards
+                    .extend(finding.pod_security.clone().map(|it| (finding.policy, &**namespace, (name.clone(), it))));
             }
             let has_room = writes.len() + events < PER_PASS;
             if !audit.changes.is_empty() {
@@ -110,11 +122,46 @@ impl Controller<'_> {
         self.reported = reported;
         let attempts: Vec<_> = stream::iter(writes).buffer_unordered(CONCURRENCY).collect().await;
         self.attempts.extend(attempts.into_iter().flatten());
+        if let Some(rest) = self.check_pods(standards, &mut tallies).await {
+            pause = Some(rest.min(pause.unwrap_or(rest)));
+        }
         match self.report(policies, tallies).await {
             Ok(is_unsettled) if is_unsettled || again => Ending::AgainAfter(Duration::ZERO),
             Ok(_) => pause.map_or(Ending::Done, Ending::AgainAfter),
             Err(failure) => Ending::from(&failure),
         }
+    }
+
+    /// Adds the API server's warnings to the tallies. Returns the time until there is more to ask.
+    async fn check_pods<'p>(
+        &mut self,
+        standards: Vec<(&'p LabelPolicy, &Namespace, Question)>,
+        tallies: &mut HashMap<&'p str, Compliance>,
+    ) -> Option<Duration> {
+        let (board, mut due, mut pause, mut warned) = (self.board, HashMap::new(), None, HashMap::new());
+        self.probes.begin_pass();
+        for (policy, namespace, question) in standards {
+            let known = self.probes.look_up(board, &question);
+            tallies.entry(&policy.name).or_default().add_pod_security(&question.0, &known);
+            pause = pause.or(known.is_due_later.then_some(probes::PAUSE / 5));
+            if known.is_due && due.len() < PER_PASS {
+                due.insert(question.clone(), namespace);
+            }
+            let Some(warning) = known.warning else { continue };
+            if self.warned.get(&question).map(String::as_str) != Some(warning) {
+                let note = format!("NamespaceLabelPolicy {}: {warning}", policy.name);
+                let event = occurrence(&question.0, namespace, policy, "PodSecurityViolation", note);
+                board.announcer.announce(Occurrence { is_warning: true, ..event });
+            }
+            warned.insert(question, warning.to_owned());
+        }
+        self.warned = warned;
+        pause = if due.is_empty() { pause } else { Some(Duration::ZERO) };
+        let asking =
+            due.into_iter().map(|(question, it)| probes::ask(board, &self.remote.client, question, it).boxed());
+        let answers: Vec<_> = stream::iter(asking.collect::<Vec<_>>()).buffer_unordered(CONCURRENCY).collect().await;
+        self.probes.extend(answers.into_iter().flatten());
+        pause
     }
 
     /// How many writes the namespace has had lately, if one more may be made now. Otherwise how long to wait.
@@ -180,20 +227,20 @@ async fn label(
     repeats: usize,
 ) -> Option<(String, LastLabelling)> {
     // With the version, a label that someone has set meanwhile is never overwritten.
-    let patch =
-        Patch::Merge(json!({"metadata": {"resourceVersion": namespace.resource_version, "labels": audit.changes}}));
+    let mut metadata = json!(audit.changes);
+    metadata["resourceVersion"] = namespace.resource_version.as_str().into();
+    let patch = Patch::Merge(json!({"metadata": metadata}));
     let outcome =
         bounded(Api::<core::Namespace>::all(remote.client.clone()).patch(name, &patch_parameters(), &patch)).await;
     match &outcome {
         Ok(_) => {
             let policy = audit.findings.iter().find(|finding| finding.changes)?.policy;
-            let changes: Vec<_> = audit.changes.iter().map(|(key, value)| format!("{key}={value}")).collect();
             let rival = (repeats > 0)
                 .then(|| format!(" again; if it is changed back, the next write waits {:?}", pause_after(repeats)));
             let note = format!(
                 "NamespaceLabelPolicy {} set {} on namespace {name}{}",
                 policy.name,
-                changes.join(", "),
+                audit.changes,
                 rival.unwrap_or_default()
             );
             announcer.announce(occurrence(name, namespace, policy, "Labelled", note));

@@ -5,9 +5,14 @@ pub mod audit;
 mod check;
 pub mod conflicts;
 pub mod controller;
+pub mod marks;
+pub mod pod_security;
+mod probes;
 pub mod rules;
 pub mod status;
 
+use self::marks::{Field, Key, LAST_APPLIED};
+use self::rules::Demand;
 use crate::api::namespace_label_policy::{Action, LabelStatus, NamespaceLabelPolicySpec};
 use crate::api::selector::{Labels, Operator};
 use crate::policy::object::{PolicyObject, read_spec};
@@ -55,11 +60,22 @@ impl LabelPolicy {
         })
     }
 
-    /// A key that the policy also requires is not forbidden, so `forbiddenLabels` can cover the rest of its family.
-    pub fn forbids(&self, key: &str) -> bool {
-        key != NAME_LABEL
-            && self.spec.forbidden_labels.iter().any(|pattern| wildcard_matches(pattern, key))
-            && !self.spec.labels.iter().any(|label| label.key == key)
+    pub fn demands(&self) -> impl Iterator<Item = Demand<'_>> {
+        let lists = [(Field::Label, &self.spec.labels), (Field::Annotation, &self.spec.annotations)].into_iter();
+        lists.flat_map(move |(field, list)| {
+            list.iter().map(move |entry| Demand { policy: self, key: Key(field, &entry.key), entry })
+        })
+    }
+
+    /// A key that the policy also requires is not forbidden, so a pattern can cover the rest of its family.
+    pub fn forbids(&self, key: Key) -> bool {
+        let (patterns, free) = match key.0 {
+            Field::Label => (&self.spec.forbidden_labels, NAME_LABEL),
+            Field::Annotation => (&self.spec.forbidden_annotations, LAST_APPLIED),
+        };
+        key.1 != free
+            && patterns.iter().any(|pattern| wildcard_matches(pattern, key.1))
+            && self.demands().all(|demand| demand.key != key)
     }
 
     /// The plainest namespaces that it would match, to find conflicts before such a namespace exists.

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use super::LabelPolicy;
 use super::audit::Finding;
+use super::probes::Knowledge;
 use super::rules::Conflict;
 use crate::api::namespace_label_policy::{LabelStatus, Violation};
 use crate::api::status::{Condition, READY};
@@ -16,6 +17,8 @@ pub const CONFLICT: &str = "Conflict";
 pub struct Compliance {
     status: LabelStatus,
     has_unwritten: bool,
+    /// Whether the API server has yet to be asked about some namespace's pods.
+    has_unchecked: bool,
     first_conflict: Option<String>,
 }
 
@@ -42,7 +45,26 @@ impl Compliance {
         }
     }
 
-    pub fn status(self, policy: &LabelPolicy, previous: &LabelStatus, now: Timestamp) -> LabelStatus {
+    pub fn add_pod_security(&mut self, namespace: &str, known: &Knowledge) {
+        self.has_unchecked |= !known.is_answered;
+        let LabelStatus { breaking_pod_security, pod_security_warnings, .. } = &mut self.status;
+        let count = breaking_pod_security.get_or_insert_default();
+        if let Some(message) = known.warning {
+            *count += 1;
+            let has_room = pod_security_warnings.len() < NAMES_IN_STATUS;
+            pod_security_warnings
+                .extend(has_room.then(|| Violation { namespace: namespace.into(), message: message.into() }));
+        }
+    }
+
+    pub fn status(mut self, policy: &LabelPolicy, previous: &LabelStatus, now: Timestamp) -> LabelStatus {
+        // A new leader does not take back what the last one found, only to find it again.
+        let is_same_spec = previous.observed_generation == policy.generation;
+        if self.has_unchecked && is_same_spec {
+            self.status.breaking_pod_security = previous.breaking_pod_security;
+            self.status.pod_security_warnings.clone_from(&previous.pod_security_warnings);
+        }
+        let was_ready = is_same_spec && Condition::find(&previous.conditions, READY).is_some_and(Condition::holds);
         let ready = if !policy.problems.is_empty() {
             Condition::new(
                 READY,
@@ -52,6 +74,8 @@ impl Compliance {
             )
         } else if self.has_unwritten {
             Condition::new(READY, false, "Labelling", "Some existing namespaces are still to be labelled".into())
+        } else if self.has_unchecked && !was_ready {
+            Condition::new(READY, false, "Checking", "Some namespaces' pods are still to be checked".into())
         } else if policy.enforces() {
             Condition::new(READY, true, "Enforcing", "Writes to namespaces in scope are judged".into())
         } else {

@@ -88,6 +88,28 @@ pub fn consists_of(text: &str, punctuation: &str) -> bool {
     text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }
 
+pub fn is_wildcard(pattern: &str) -> bool {
+    pattern.contains(['*', '?'])
+}
+
+/// Whether some text matches both.
+pub fn wildcards_overlap(first: &str, second: &str) -> bool {
+    let (first, second) = (first.as_bytes(), second.as_bytes());
+    // Pairs of places in the two patterns that one text can reach.
+    let (mut open, mut seen) = (vec![(0, 0)], std::collections::HashSet::new());
+    while let Some(places @ (a, b)) = open.pop() {
+        match (first.get(a), second.get(b)) {
+            _ if !seen.insert(places) => {}
+            (None, None) => return true,
+            (Some(b'*'), other) => open.extend([(a + 1, b)].into_iter().chain(other.map(|_| (a, b + 1)))),
+            (other, Some(b'*')) => open.extend([(a, b + 1)].into_iter().chain(other.map(|_| (a + 1, b)))),
+            (Some(x), Some(y)) if x == y || [x, y].contains(&&b'?') => open.push((a + 1, b + 1)),
+            _ => {}
+        }
+    }
+    false
+}
+
 /// `*` stands for any run of characters and `?` for one. Only the last `*` is retried, so no pattern is slow.
 pub fn wildcard_matches(pattern: &str, text: &str) -> bool {
     let (pattern, text) = (pattern.as_bytes(), text.as_bytes());

@@ -50,6 +50,8 @@ pub struct Request<T> {
     pub kind: GroupVersionKind,
     #[serde(default)]
     pub operation: String,
+    #[serde(default)]
+    pub dry_run: bool,
     pub sub_resource: Option<String>,
     pub namespace: Option<String>,
     #[serde(default)]

@@ -40,6 +40,11 @@ fn every_example_works() {
         cluster.reason(name, "Published");
         cluster.status(name, |status| status["certificates"] == 1);
     }
+    cluster.status_at(&format!("{LABEL_POLICIES}/cost-centre"), |_| true);
+    let team = |metadata: Value| cluster.request("POST", "/api/v1/namespaces", &json!({"metadata": metadata}));
+    assert_mentions(&team(json!({"name": "team-a"})).body, &["label cost-centre", "annotation example.com/owner"]);
+    let (labels, annotations) = (json!({"cost-centre": "cc-7"}), json!({"example.com/owner": "shop@example.com"}));
+    assert_eq!(team(json!({"name": "team-a", "labels": labels, "annotations": annotations})).status, 201);
     let everywhere = ["rootgraft-cluster-company", "rootgraft-cluster-internal-ca"];
     cluster.injects("builds", &everywhere);
     cluster.injects("argocd", &[everywhere[0], everywhere[1], "rootgraft-local-repo-server"]);

@@ -9,17 +9,24 @@ use tempfile::NamedTempFile;
 use crate::rendered::{MUTATING, PROJECT, Rendered, tool};
 use crate::support::{Ca, ControlPlane, ROOTGRAFT, eventually};
 
+const HELMS: [&str; 2] = ["helm3", "helm"];
 const POLICY: &str = "/apis/rootgraft.dev/v1/clustertrustpolicies/company";
 
-fn helm(args: &[&str], values: &Value) -> Result<String, String> {
+/// `program` is a name that `scripts/tool` knows.
+fn helm(program: &str, args: &[&str], values: &Value) -> Result<String, String> {
     let file = NamedTempFile::new().unwrap();
     fs::write(&file, values.to_string()).unwrap();
-    tool(&[&["helm", "--namespace", "pki", "--values", file.path().to_str().unwrap()], args].concat())
+    tool(&[&[program, "--namespace", "pki", "--values", file.path().to_str().unwrap()], args].concat())
 }
 
 fn template(values: &Value) -> Result<Rendered, String> {
+    template_with("helm", values)
+}
+
+fn template_with(program: &str, values: &Value) -> Result<Rendered, String> {
     let chart = format!("{PROJECT}/manifests/chart");
-    helm(&["template", "rootgraft", &chart, "--kube-version", "1.29.0"], values).map(|yaml| Rendered::parse(&yaml))
+    helm(program, &["template", "rootgraft", &chart, "--kube-version", "1.29.0"], values)
+        .map(|yaml| Rendered::parse(&yaml))
 }
 
 #[test]
@@ -35,7 +42,7 @@ fn values_reach_the_server_the_webhooks_and_the_role_alike() {
     assert!(!Value::from(rendered.0.clone()).to_string().contains("rootgraft-system"));
     assert_eq!(rendered.pod()["metadata"]["annotations"]["rootgraft.dev/init-image"], "r.test/a:20261225");
     assert_eq!(rendered.pod()["spec"]["imagePullSecrets"], json!([{"name": "ours"}]));
-    assert_eq!(rendered.exclusions(), vec![json!(["kube-system", "123", "pki"]); 5]);
+    assert_eq!(rendered.exclusions(), vec![json!(["kube-system", "123", "pki"]); 7]);
     assert_eq!(rendered.variable("ROOTGRAFT_EXCLUDED_NAMESPACES"), "kube-system,123");
     assert_eq!(rendered.the("MutatingWebhookConfiguration")["webhooks"][0]["failurePolicy"], "Fail");
     assert!(!rendered.grants("secrets") && !rendered.grants("deployments"));
@@ -50,6 +57,48 @@ fn values_reach_the_server_the_webhooks_and_the_role_alike() {
     for variable in rendered.variables() {
         assert!(help.contains(variable["name"].as_str().unwrap()), "the server does not read {variable}");
     }
+}
+
+#[test]
+fn both_configurations_keep_aks_away_from_their_selectors() {
+    for rendered in HELMS.map(|program| template_with(program, &json!({})).unwrap()) {
+        for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
+            assert_eq!(rendered.the(kind)["metadata"]["annotations"]["admissions.enforcer/disabled"], "true");
+        }
+    }
+}
+
+#[test]
+fn skip_containers_adds_to_the_servers_own_list() {
+    let help = String::from_utf8(Command::new(ROOTGRAFT).args(["serve", "-h"]).output().unwrap().stdout).unwrap();
+    let default = help.split("[default: ").find(|rest| rest.starts_with("istio-proxy")).unwrap();
+    let expected = format!("{},vault-agent", default.split(']').next().unwrap().replace(' ', ","));
+    for rendered in HELMS.map(|program| template_with(program, &json!({"skipContainers": ["vault-agent"]})).unwrap()) {
+        assert_eq!(*rendered.variable("ROOTGRAFT_SKIP_CONTAINERS"), expected);
+    }
+}
+
+#[test]
+fn the_host_network_is_one_setting_and_its_ports_can_move() {
+    let values = json!({"hostNetwork": true, "ports": {"webhook": 10_260}});
+    for rendered in HELMS.map(|program| template_with(program, &values).unwrap()) {
+        let pod = &rendered.pod()["spec"];
+        assert!(pod["hostNetwork"] == true && pod["dnsPolicy"] == "ClusterFirstWithHostNet");
+        assert_eq!(pod["containers"][0]["ports"][0], json!({"name": "webhook", "containerPort": 10_260}));
+        assert_eq!(rendered.variable("ROOTGRAFT_LISTEN"), ":10260");
+        assert_eq!(rendered.the("Service")["spec"]["ports"][0]["targetPort"], "webhook");
+    }
+}
+
+#[test]
+fn the_client_ca_is_mounted_where_the_server_looks() {
+    let rendered = template(&json!({"clientCertificate": {"caConfigMap": "callers", "names": ["a", "b"]}})).unwrap();
+    let pod = &rendered.pod()["spec"];
+    let folder = pod["containers"][0]["volumeMounts"][0]["mountPath"].as_str().unwrap();
+    assert_eq!(*rendered.variable("ROOTGRAFT_CLIENT_CA"), format!("{folder}/ca.crt"));
+    assert!(
+        pod["volumes"][0]["configMap"]["name"] == "callers" && rendered.variable("ROOTGRAFT_CLIENT_NAMES") == "a,b"
+    );
 }
 
 #[test]
@@ -98,13 +147,20 @@ impl Release {
         Self { cluster, chart }
     }
 
-    /// Runs `helm install` or `helm upgrade`. There is no node, so this runs the hook's pod, after `before_hook`.
     fn deploy<T>(&self, verb: &str, values: &Value, before_hook: impl FnOnce() -> T) -> T {
+        self.with_hook(before_hook, |flags| helm("helm", &[&[verb, "rootgraft", &self.chart], flags].concat(), values))
+    }
+
+    /// Runs Helm with the flags that it is given. There is no node, so this runs the hook's pod, after `before_hook`.
+    fn with_hook<T>(
+        &self,
+        before_hook: impl FnOnce() -> T,
+        run_helm: impl FnOnce(&[&str]) -> Result<String, String> + Send,
+    ) -> T {
         let kubeconfig = format!("--kubeconfig={}", self.cluster.kubeconfig().display());
-        let args = [verb, "rootgraft", &self.chart, &kubeconfig, "--timeout=3m"];
         let pods = "/api/v1/namespaces/pki/pods";
         std::thread::scope(|scope| {
-            let helm = scope.spawn(|| helm(&args, values).unwrap());
+            let helm = scope.spawn(|| run_helm(&[&kubeconfig, "--timeout=3m"]).unwrap());
             let pod = eventually("the hook has a pod", || {
                 assert!(!helm.is_finished());
                 let query = "labelSelector=job-name=rootgraft-wait&fieldSelector=status.phase=Pending";
@@ -173,4 +229,35 @@ fn install_upgrade_uninstall_and_reinstall_lose_no_policy_and_block_nothing() {
 
     let _server = release.deploy("install", &second, || release.serve());
     assert_eq!(cluster.get(POLICY)["metadata"]["uid"], uid);
+}
+
+#[test]
+fn a_release_without_server_side_apply_is_upgraded_and_rolled_back_by_either_helm() {
+    let release = Release::prepare();
+    let (cluster, chart) = (&release.cluster, release.chart.as_str());
+    let pem = Ca::new("A").pem;
+    cluster.source_secret("pki", "ca", &json!({"ca.crt": pem}));
+    let first = json!({"sources": [{"inline": pem}]});
+    // Each of these fields needs a permission of its author.
+    let second = json!({
+        "sources": [{"secret": {"name": "ca"}}], "onChange": "Rollout",
+        "targets": [{"configMap": {"name": "ca"}, "metadata": {"annotations": {"text": "$(HOME) $$ \\$"}}}],
+    });
+    let is_applied = |spec: &Value| {
+        let found = cluster.get(POLICY);
+        assert_eq!(found["spec"]["sources"][0]["inline"], spec["sources"][0]["inline"]);
+        assert_eq!(found["spec"]["targets"][0]["metadata"], spec["targets"][0]["metadata"]);
+        found["metadata"]["uid"].clone()
+    };
+    let deploy = |program: &str, verb: &str, spec: &Value, flags: &[&str]| {
+        helm(program, &[&[verb, "rootgraft", chart], flags].concat(), &json!({"policy": {"spec": spec}}))
+    };
+    let _server = release.with_hook(|| release.serve(), |flags| deploy("helm3", "install", &first, flags));
+    let uid = is_applied(&first);
+    for program in HELMS {
+        release.with_hook(|| (), |flags| deploy(program, "upgrade", &second, flags));
+        assert_eq!(is_applied(&second), uid);
+        release.with_hook(|| (), |flags| tool(&[&[program, "rollback", "rootgraft", "-n", "pki"], flags].concat()));
+        assert_eq!(is_applied(&first), uid);
+    }
 }

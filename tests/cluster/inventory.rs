@@ -165,7 +165,7 @@ fn a_plan_names_what_would_change_and_changes_nothing() {
             format!("Secret {OWN}/no does not exist"),
         ),
         (policy("v1", "q", &json!({"distrust": {"fingerprints": ["AB"]}})), "64 hexadecimal digits".into()),
-        (pod("stray"), "no trust policy".into()),
+        (pod("stray"), "hold no policy".into()),
     ] {
         let output = cluster.cli(&["plan", "-f", &file(&cluster, &object)]);
         assert_eq!(output.status.code(), Some(1));

@@ -23,7 +23,7 @@ fn the_namespace_setting_moves_everything() {
     let yaml = overlay(&["cert-manager"], json!({"namespace": "pki"}));
     assert!(!yaml.contains("rootgraft-system"), "{yaml}");
     let rendered = Rendered::parse(&yaml);
-    assert_eq!(rendered.exclusions(), vec![json!(["kube-system", "pki"]); 5]);
+    assert_eq!(rendered.exclusions(), vec![json!(["kube-system", "pki"]); 7]);
     let converting: Vec<_> = rendered
         .all("CustomResourceDefinition")
         .filter_map(|crd| crd.pointer("/spec/conversion/webhook/clientConfig/service/namespace"))

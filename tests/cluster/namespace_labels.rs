@@ -6,9 +6,11 @@ use crate::objects::{LABEL_POLICIES, OWN, assert_mentions, condition, items, pod
 use crate::support::audit::Audit;
 use crate::support::{ControlPlane, eventually};
 
-const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
+pub const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
+pub const WRITE_PATHS: [(&str, &str); 5] =
+    [("PUT", ""), ("PATCH", ""), ("PUT", "/status"), ("PATCH", "/status"), ("PUT", "/finalize")];
 
-fn path(namespace: &str) -> String {
+pub fn path(namespace: &str) -> String {
     format!("/api/v1/namespaces/{namespace}")
 }
 
@@ -16,12 +18,12 @@ fn labels(cluster: &ControlPlane, namespace: &str) -> Value {
     cluster.get(&path(namespace))["metadata"]["labels"].take()
 }
 
-fn policy(name: &str, spec: &Value) -> Value {
+pub fn policy(name: &str, spec: &Value) -> Value {
     json!({"apiVersion": "rootgraft.dev/v1", "kind": "NamespaceLabelPolicy", "metadata": {"name": name}, "spec": spec})
 }
 
 #[track_caller]
-fn settled(cluster: &ControlPlane, policy: &str, check: impl Fn(&Value) -> bool) -> Value {
+pub fn settled(cluster: &ControlPlane, policy: &str, check: impl Fn(&Value) -> bool) -> Value {
     cluster.status_at(&format!("{LABEL_POLICIES}/{policy}"), |status| {
         condition(status, "Ready")["status"] == "True" && check(status)
     })
@@ -45,7 +47,6 @@ fn labels_are_added_and_defended_on_every_path() {
     pod_security_follows_the_labels(&cluster);
     no_write_path_changes_a_governed_label(&cluster);
     mistakes_and_conflicts_show_on_apply(&cluster);
-    a_rival_writer_is_not_fought_at_full_speed(&cluster);
     cluster.patch(&path("legacy"), &json!({"metadata": {"labels": {"unrelated": "edit"}}}));
 
     server.stop();
@@ -74,9 +75,7 @@ fn no_write_path_changes_a_governed_label(cluster: &ControlPlane) {
     let refusal = ["NamespaceLabelPolicy baseline", ENFORCE, "baseline", "restricted", "found", "privileged"];
     let change = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "labels": {ENFORCE: "privileged"}}});
     cluster.patch(&path("shop"), &json!({"metadata": {"labels": {ENFORCE: "restricted"}}}));
-    for (method, subresource) in
-        [("PUT", ""), ("PATCH", ""), ("PUT", "/status"), ("PATCH", "/status"), ("PUT", "/finalize")]
-    {
+    for (method, subresource) in WRITE_PATHS {
         let (mut object, path) = (cluster.get(&path("shop")), path("shop") + subresource);
         object["metadata"]["labels"][ENFORCE] = "privileged".into();
         assert_mentions(&cluster.request(method, &path, &object).body, &refusal);
@@ -128,7 +127,9 @@ fn mistakes_and_conflicts_show_on_apply(cluster: &ControlPlane) {
     assert!(["shop", "audited"].iter().all(|name| labels(cluster, name)["owner"].is_null()));
 }
 
-fn a_rival_writer_is_not_fought_at_full_speed(cluster: &ControlPlane) {
+#[test]
+fn a_rival_writer_is_not_fought_at_full_speed() {
+    let cluster = ControlPlane::shared();
     cluster.namespace("contested", &json!({"tier": "theirs"}));
     let spec = json!({"match": {"names": ["contested"]}, "labels": [{"key": "tier", "value": "ours"}], "existing": "Overwrite", "exempt": {"users": ["admin"]}});
     cluster.create(LABEL_POLICIES, &policy("contested", &spec));

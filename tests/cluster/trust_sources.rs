@@ -223,3 +223,15 @@ fn restart_with_trust_bundles(cluster: &ControlPlane) {
     shell(&format!(r#"env -i setsid "$@" {flags} >"$0.log" 2>&1 </dev/null & echo $! >"$0""#));
     eventually("it is back", || cluster.try_kubectl(&["get", "--raw", "/readyz"], ""));
 }
+
+#[test]
+fn a_password_in_a_proxy_url_gets_a_warning_that_does_not_repeat_it() {
+    let warnings = |url: &str| {
+        let spec = json!({"sources": [{"inline": Ca::new("A").pem}], "proxy": {"https": url}});
+        let object = crate::objects::policy("v1", "proxied", &spec).to_string();
+        ControlPlane::shared().try_kubectl(&["create", "--dry-run=server", "-f", "-"], &object).unwrap().1
+    };
+    let warned = warnings("http://me:hunter2@proxy.test:3128");
+    assert!(warned.contains("holds a password") && !warned.contains("hunter2"), "{warned}");
+    assert!(!warnings("http://proxy.test:3128").contains("password"));
+}

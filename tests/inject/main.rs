@@ -166,3 +166,37 @@ fn a_source_with_bad_base64_is_refused_by_object_and_key_without_its_value() {
         assert!(error.contains(&expected) && pem.lines().all(|line| !error.contains(line)), "{error}");
     }
 }
+
+#[test]
+fn a_hooks_config_map_is_a_hook_that_comes_before_it() {
+    let (helm, argo) =
+        (["helm.sh/hook", "helm.sh/hook-weight"], ["argocd.argoproj.io/hook", "argocd.argoproj.io/sync-wave"]);
+    for ([hook, order], event) in [(helm, "pre-install"), (argo, "PreSync")] {
+        let metadata = json!({"name": "early", "annotations": {hook: event, order: "-5"}});
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [{"name": "a", "image": "a"}]}});
+        let output = objects(&CA, format!("{DEPLOYMENT}---\n{pod}\n"));
+        assert_eq!(output[2]["metadata"]["annotations"], json!({hook: event, order: "-6"}));
+        let [ordinary, early] = [0, 2].map(|index| output[index]["metadata"]["name"].as_str().unwrap());
+        assert!(ordinary != early && output[3].to_string().contains(early), "{early}");
+    }
+}
+
+#[test]
+fn input_that_never_ends_or_that_aliases_blow_up_is_refused_in_little_memory() {
+    let aliases = format!("kind: X\napiVersion: v1\na: &a [{}]\nb: [{}]\n---\n", "1,".repeat(500), "*a,".repeat(90));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, aliases.repeat(100)).unwrap();
+    let cases = [
+        (file.path().to_str().unwrap(), CA[1], "aliases expand the input"),
+        ("/dev/zero", CA[1], "64 MiB"),
+        ("examples/deployment.yaml", "/dev/zero", "/dev/zero is larger"),
+    ];
+    for (manifests, ca, cause) in cases {
+        let mut capped = Command::new("prlimit");
+        capped.args(["--data=268435456", "timeout", "120", env!("CARGO_BIN_EXE_rootgraft"), "inject"]);
+        let output =
+            capped.args(["-f", manifests, "--ca", ca]).current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
+        let error = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(1) && error.contains(cause), "{cause}: {error}");
+    }
+}

@@ -2787,7 +2787,9 @@ spec:
         description: Adds labels to namespaces and defends them.
         properties:
           spec:
-            description: Which labels namespaces must carry, and which they may not touch.
+            description: >-
+              Which labels and annotations namespaces must carry, and which they may not
+              touch.
             properties:
               action:
                 description: "`Audit` warns and reports, and changes nothing. Default: `Enforce`."
@@ -2795,6 +2797,29 @@ spec:
                 - Enforce
                 - Audit
                 type: string
+              annotations:
+                description: The annotations that they must carry.
+                items:
+                  properties:
+                    alsoAllow:
+                      description: >-
+                        Other values that are accepted, with `*` and `?` as wildcards. With neither
+                        this nor `value`, any is.
+                      items:
+                        type: string
+                      type: array
+                    key:
+                      description: The key.
+                      type: string
+                    value:
+                      description: >-
+                        The value that it gets when it is missing. Without one, a new namespace must
+                        bring its own.
+                      type: string
+                  required:
+                  - key
+                  type: object
+                type: array
               exempt:
                 description: Whose writes are not judged.
                 properties:
@@ -2816,6 +2841,11 @@ spec:
                 - Overwrite
                 - Report
                 type: string
+              forbiddenAnnotations:
+                description: Annotation keys, like `forbiddenLabels`.
+                items:
+                  type: string
+                type: array
               forbiddenLabels:
                 description: >-
                   Label keys, with `*` and `?` as wildcards, that only exempt users may add,
@@ -2828,19 +2858,22 @@ spec:
                 items:
                   properties:
                     alsoAllow:
-                      description: Other values that are accepted. `"*"` accepts any.
+                      description: >-
+                        Other values that are accepted, with `*` and `?` as wildcards. With neither
+                        this nor `value`, any is.
                       items:
                         type: string
                       type: array
                     key:
-                      description: The label's key.
+                      description: The key.
                       type: string
                     value:
-                      description: The value that a missing label gets.
+                      description: >-
+                        The value that it gets when it is missing. Without one, a new namespace must
+                        bring its own.
                       type: string
                   required:
                   - key
-                  - value
                   type: object
                 type: array
               match:
@@ -2893,8 +2926,14 @@ spec:
             type: object
           status:
             properties:
+              breakingPodSecurity:
+                description: >-
+                  How many have pods that break the Pod Security level which the policy sets, or
+                  would set.
+                format: int64
+                type: integer
               compliant:
-                description: How many of them carry every label with an accepted value.
+                description: How many of them carry every label and annotation with an accepted value.
                 format: int64
                 type: integer
               conditions:
@@ -2930,6 +2969,19 @@ spec:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              podSecurityWarnings:
+                description: The API server's warnings about the first ten of those.
+                items:
+                  properties:
+                    message:
+                      type: string
+                    namespace:
+                      type: string
+                  required:
+                  - message
+                  - namespace
+                  type: object
+                type: array
               violating:
                 description: How many do not.
                 format: int64

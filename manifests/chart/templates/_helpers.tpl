@@ -101,3 +101,27 @@ matchConditions:
   - name: labels-change
     expression: oldObject == null || object.metadata.?labels != oldObject.metadata.?labels
 {{- end }}
+
+{{/* Takes (list $ PATH). Many controllers annotate namespaces, so they must not depend on rootgraft being up. */}}
+{{- define "rootgraft.annotationWebhook" -}}
+{{- $root := first . -}}
+- name: namespace-annotations.rootgraft.dev
+  {{- include "rootgraft.webhook" (list $root (index . 1) "Ignore") | nindent 2 }}
+  rules:
+    - apiGroups: [""]
+      apiVersions: [v1]
+      resources: [namespaces, namespaces/status, namespaces/finalize]
+      operations: [UPDATE]
+      scope: Cluster
+  {{- include "rootgraft.namespaceSelector" $root | nindent 2 }}
+  matchConditions:
+    - name: only-annotations-change
+      expression: >-
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?annotations != oldObject.metadata.?annotations
+{{- end }}
+
+{{/* The server's own default. */}}
+{{- define "rootgraft.meshContainers" -}}
+istio-proxy,istio-init,istio-validation,linkerd-proxy,linkerd-init,linkerd-network-validator,kuma-sidecar,kuma-init,consul-dataplane,consul-connect-inject-init
+{{- end }}

@@ -1,25 +1,104 @@
 {{- /*
-The policy is a hook, because its kind and its webhook do not exist until the release does. Helm 4 applies a
-hook in place. Helm 3 can only delete and create one, so there it is left alone unless its values changed.
+A Job applies the first policy, once its kind and its webhook exist. As a hook of its own, the policy could be updated in
+place only with server-side apply. The permissions last only as long as the Job.
 */}}
-{{- with .Values.policy.spec }}
-{{- $digest := toJson . | sha256sum }}
-{{- $replaced := dict }}
-{{- if and (semverCompare "<4.0.0-0" $.Capabilities.HelmVersion.Version) ($.Capabilities.APIVersions.Has "rootgraft.dev/v1") }}
-{{- $replaced = lookup "rootgraft.dev/v1" "ClusterTrustPolicy" "" $.Values.policy.name }}
+{{- define "rootgraft.waitMetadata" -}}
+name: rootgraft-wait
+annotations:
+  helm.sh/hook: post-install,post-upgrade,post-rollback
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded{{ if not . }},hook-failed{{ end }}
 {{- end }}
-{{- if ne $digest (dig "metadata" "annotations" "rootgraft.dev/chart-values" "" $replaced) }}
-apiVersion: rootgraft.dev/v1
-kind: ClusterTrustPolicy
+{{- if .Values.policy.spec }}
+apiVersion: v1
+kind: ServiceAccount
 metadata:
-  name: {{ quote $.Values.policy.name }}
-  annotations:
-    helm.sh/hook: post-install,post-upgrade,post-rollback
-    helm.sh/hook-weight: "2"
-    # Any value keeps Helm from its default, which is to delete the object first.
-    helm.sh/hook-delete-policy: {{ empty $replaced | ternary "never" "before-hook-creation" }}
-    rootgraft.dev/chart-values: {{ quote $digest }}
+  namespace: {{ .Release.Namespace | quote }}
+  {{- include "rootgraft.waitMetadata" "" | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "rootgraft.waitMetadata" "" | nindent 2 }}
+rules:
+  - apiGroups: [rootgraft.dev]
+    resources: [clustertrustpolicies]
+    verbs: [create]
+  - apiGroups: [rootgraft.dev]
+    resources: [clustertrustpolicies]
+    resourceNames: [{{ quote .Values.policy.name }}]
+    verbs: [get, patch]
+  # The rest is what the webhook demands of this policy's author.
+  {{- $spec := .Values.policy.spec }}
+  {{- $resources := dict "configMap" "configmaps" "secret" "secrets" }}
+  {{- range $source := concat ($spec.sources | default list) (dig "distrust" "sources" list $spec) }}
+  {{- range $field, $resource := $resources }}
+  {{- with get $source $field }}
+  - apiGroups: [""]
+    resources: [{{ $resource }}]
+    {{- with .name }}
+    resourceNames: [{{ quote . }}]
+    {{- end }}
+    verbs: [{{ empty .name | ternary "list" "get" }}]
+  {{- end }}
+  {{- end }}
+  {{- end }}
+  {{- if or $spec.proxy (hasKey $spec "variables") (eq (toString $spec.onChange) "Rollout") }}
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, daemonsets]
+    verbs: [patch]
+  {{- end }}
+  {{- range $target := $spec.targets }}
+  {{- range $field, $resource := $resources }}
+  {{- if hasKey $target $field }}
+  - {apiGroups: [""], resources: [{{ $resource }}], verbs: [create, update, delete]}
+  {{- end }}
+  {{- end }}
+  {{- if .clusterTrustBundle }}
+  - {apiGroups: [certificates.k8s.io], resources: [clustertrustbundles], verbs: [create, update, delete]}
+  {{- else if .caBundle }}
+  - apiGroups: [admissionregistration.k8s.io, apiextensions.k8s.io, apiregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations, customresourcedefinitions, apiservices]
+    verbs: [update]
+  {{- end }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "rootgraft.waitMetadata" "" | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rootgraft-wait}
+subjects:
+  - {kind: ServiceAccount, name: rootgraft-wait, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  namespace: {{ .Release.Namespace | quote }}
+  {{- include "rootgraft.waitMetadata" "kept if it fails, for its log" | nindent 2 }}
+    helm.sh/hook-weight: "1"
 spec:
-  {{- toYaml . | nindent 2 }}
-{{- end }}
+  backoffLimit: 1
+  template:
+    metadata:
+      labels:
+        {{- merge (dict "app.kubernetes.io/name" "rootgraft-wait") .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: rootgraft-wait
+      restartPolicy: Never
+      {{- include "rootgraft.pod" . | nindent 6 }}
+      containers:
+        - name: wait
+          {{- include "rootgraft.container" . | nindent 10 }}
+          args:
+            - wait
+            {{- $metadata := dict "name" .Values.policy.name "annotations" (dict "rootgraft.dev/chart-values" (toJson $spec | sha256sum)) }}
+            {{- $policy := dict "apiVersion" "rootgraft.dev/v1" "kind" "ClusterTrustPolicy" "metadata" $metadata "spec" $spec }}
+            {{- /* The kubelet would expand $(NAME), and Linux limits the length of one argument. */}}
+            {{- range regexFindAll ".{1,1000}" (toJson $policy | replace "$" "\\u0024") -1 }}
+            - {{ print "--apply=" . | toJson }}
+            {{- end }}
 {{- end }}

@@ -5,7 +5,12 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
+    {{- if .Values.hostNetwork }}
+    # A node has room for one replica's ports, and there may be no spare node.
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+    {{- else }}
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- end }}
   selector:
     matchLabels:
       app.kubernetes.io/name: rootgraft
@@ -23,6 +28,14 @@ spec:
       serviceAccountName: rootgraft
       priorityClassName: {{ .Values.priorityClassName | default "rootgraft" | quote }}
       terminationGracePeriodSeconds: 60
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      {{- with (.Values.clientCertificate).caConfigMap }}
+      volumes:
+        - {name: client-ca, configMap: {name: {{ quote . }}}}
+      {{- end }}
       {{- include "rootgraft.pod" . | nindent 6 }}
       topologySpreadConstraints:
         {{- with .Values.topologySpreadConstraints }}
@@ -58,7 +71,7 @@ spec:
               value: {{ .Values.excludedNamespaces | default (list .Release.Namespace) | join "," | quote }}
             {{- with .Values.skipContainers }}
             - name: ROOTGRAFT_SKIP_CONTAINERS
-              value: {{ join "," . | quote }}
+              value: {{ concat (include "rootgraft.meshContainers" . | splitList ",") . | uniq | join "," | quote }}
             {{- end }}
             {{- with .Values.leaveAlone }}
             - name: ROOTGRAFT_LEAVE_ALONE
@@ -77,19 +90,39 @@ spec:
             - name: ROOTGRAFT_ROLLOUTS
               value: {{ quote .Values.rollouts }}
             - name: ROOTGRAFT_TARGETS
-              value: {{ join "," .Values.targets | quote }}
+              value: {{ .Values.targets | default (list "config-maps") | join "," | quote }}
             - name: ROOTGRAFT_CERTIFICATES
               value: {{ eq .Values.certificates.mode "self-issued" | ternary "self-issued" "external" }}
             - name: ROOTGRAFT_LOG_FORMAT
               value: {{ .Values.log.format }}
             - name: ROOTGRAFT_LOG_LEVEL
               value: {{ .Values.log.level }}
+            {{- $webhookPort := (.Values.ports).webhook | default 9443 }}
+            {{- $adminPort := (.Values.ports).admin | default 8080 }}
+            {{- range $variable, $ports := dict "LISTEN" (list $webhookPort 9443) "ADMIN_LISTEN" (list $adminPort 8080) }}
+            {{- if ne (first $ports | int) (last $ports) }}
+            - name: ROOTGRAFT_{{ $variable }}
+              value: ":{{ first $ports }}"
+            {{- end }}
+            {{- end }}
+            {{- if (.Values.clientCertificate).caConfigMap }}
+            - name: ROOTGRAFT_CLIENT_CA
+              value: /client-ca/ca.crt
+            {{- with .Values.clientCertificate.names }}
+            - name: ROOTGRAFT_CLIENT_NAMES
+              value: {{ join "," . | quote }}
+            {{- end }}
+            {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+          {{- if (.Values.clientCertificate).caConfigMap }}
+          volumeMounts:
+            - {name: client-ca, mountPath: /client-ca, readOnly: true}
+          {{- end }}
           ports:
-            - {name: webhook, containerPort: 9443}
-            - {name: admin, containerPort: 8080}
+            - {name: webhook, containerPort: {{ $webhookPort }}}
+            - {name: admin, containerPort: {{ $adminPort }}}
           readinessProbe:
             httpGet: {path: /readyz, port: admin}
             periodSeconds: 3

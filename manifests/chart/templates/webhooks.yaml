@@ -2,6 +2,10 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   {{- include "rootgraft.clusterMetadata" . | nindent 2 }}
+  {{- with .Values.webhookAnnotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 webhooks:
   - name: pods.rootgraft.dev
     {{- include "rootgraft.webhook" (list . "/mutate/pods" .Values.failurePolicy.pods) | nindent 4 }}
@@ -21,11 +25,16 @@ webhooks:
   - name: namespaces.rootgraft.dev
     {{- include "rootgraft.webhook" (list . "/mutate/namespaces" .Values.failurePolicy.namespaces) | nindent 4 }}
     {{- include "rootgraft.namespaceRules" . | nindent 4 }}
+  {{- include "rootgraft.annotationWebhook" (list . "/mutate/namespaces") | nindent 2 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   {{- include "rootgraft.clusterMetadata" . | nindent 2 }}
+  {{- with .Values.webhookAnnotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 webhooks:
   - name: namespaces.rootgraft.dev
     {{- include "rootgraft.webhook" (list . "/validate/namespaces" .Values.failurePolicy.namespaces) | nindent 4 }}
@@ -55,3 +64,4 @@ webhooks:
         expression: >-
           !(request.userInfo.username.matches('^system:serviceaccount:[^:]+:rootgraft$') &&
           authorizer.group('rootgraft.dev').resource('clustertrustpolicies').subresource('status').check('patch').allowed())
+  {{- include "rootgraft.annotationWebhook" (list . "/validate/namespaces") | nindent 2 }}

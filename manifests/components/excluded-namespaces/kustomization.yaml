@@ -25,6 +25,7 @@ patches:
           expression: "!(request.?namespace.orValue(\"\") in 'NAMES'.split(\",\"))"
       - {op: add, path: /webhooks/1/matchConditions/-, value: *condition}
       - {op: add, path: /webhooks/2/matchConditions/-, value: *condition}
+      - {op: add, path: /webhooks/3/matchConditions/-, value: *condition}
   - target: {kind: ValidatingWebhookConfiguration, name: rootgraft}
     patch: |
       - op: add
@@ -33,6 +34,7 @@ patches:
           name: not-excluded
           expression: "!(request.?namespace.orValue(\"\") in 'NAMES'.split(\",\"))"
       - {op: add, path: /webhooks/2/matchConditions/-, value: *condition}
+      - {op: add, path: /webhooks/3/matchConditions/-, value: *condition}
 replacements:
   - source: {kind: ConfigMap, name: excluded-namespaces, fieldPath: data.names}
     targets:

@@ -12,17 +12,21 @@ pub mod wait;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::api::core::v1 as core;
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config};
+use kube::{Api, Client, Config, ResourceExt};
 use serde::de::DeserializeOwned;
 
+use crate::k8s::caches::Namespace;
 use crate::k8s::pages::{Pages, parse};
 use crate::k8s::request::{Failure, bounded};
+use crate::k8s::sync::reduced;
 use crate::k8s::{client, policy_api};
 use crate::labels::NAME_LABEL;
 use crate::policy::object::PolicyObject;
@@ -106,6 +110,16 @@ async fn list<T: DeserializeOwned>(client: &Client, mut pages: Pages) -> Result<
         }
     }
     Ok(all)
+}
+
+/// All that label policies can apply to, by name.
+async fn governed_namespaces(client: &Client) -> Result<Vec<(String, Arc<Namespace>)>> {
+    let installation = survey::installation(client, Installed::find(client).await?).await;
+    let all: Vec<core::Namespace> = list(client, Pages::new("/api/v1/namespaces", ListParams::default()))
+        .await
+        .context("cannot list namespaces")?;
+    let all = all.into_iter().map(|namespace| (namespace.name_any(), reduced(namespace)));
+    Ok(all.filter(|(name, namespace)| !namespace.terminating && !installation.excludes(name)).collect())
 }
 
 /// `None` for what the user may not read.

@@ -209,7 +209,7 @@ impl Survey {
 }
 
 /// As the leader has it, or else as it usually is.
-async fn installation(client: &Client, installed: Option<Installed>) -> Installation {
+pub async fn installation(client: &Client, installed: Option<Installed>) -> Installation {
     let Installed { namespace, excluded } =
         installed.unwrap_or_else(|| Installed { namespace: "rootgraft-system".into(), excluded: Vec::new() });
     let lease = bounded(Api::<Lease>::namespaced(client.clone(), &namespace).get(lease::NAME)).await.ok();

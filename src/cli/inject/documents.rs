@@ -1,10 +1,15 @@
 //! Manifest files as people save them, read the way kubectl reads them.
 
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
+
+use super::room::{MAX_BYTES, MAX_VALUES, Room};
+use crate::json_size::values_in;
 
 pub struct Document {
     pub object: Value,
@@ -15,28 +20,34 @@ pub struct Document {
 }
 
 pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Document>> {
-    let mut documents = Vec::new();
+    let (mut documents, mut room) = (Vec::new(), Room::default());
     for path in paths {
-        let (name, bytes) = read_file(path)?;
-        documents.extend(from_bytes(&name, &bytes)?);
+        let (name, bytes) = read_file(path, MAX_BYTES)?;
+        documents.extend(read_within(&name, &bytes, &mut room)?);
     }
     Ok(documents)
 }
 
+#[cfg(any(test, fuzzing))]
 pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Vec<Document>> {
-    let text = decode(bytes).with_context(|| format!("{name} is neither UTF-8 nor UTF-16 with a byte order mark"))?;
-    parse(name, &text.replace("\r\n", "\n").replace('\r', "\n"))
+    read_within(name, bytes, &mut Room::default())
 }
 
-/// A name for messages, and the contents.
-pub fn read_file(path: &Path) -> Result<(String, Vec<u8>)> {
-    if path != Path::new("-") {
-        let name = path.display().to_string();
-        return Ok((name.clone(), std::fs::read(path).with_context(|| format!("cannot read {name}"))?));
-    }
-    let mut bytes = Vec::new();
-    std::io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
-    Ok(("standard input".into(), bytes))
+fn read_within(name: &str, bytes: &[u8], room: &mut Room) -> Result<Vec<Document>> {
+    room.add_file(bytes.len()).with_context(|| name.to_owned())?;
+    let text = decode(bytes).with_context(|| format!("{name} is neither UTF-8 nor UTF-16 with a byte order mark"))?;
+    parse(name, &text.replace("\r\n", "\n").replace('\r', "\n"), room)
+}
+
+/// A name for messages, and the contents. It stops one byte past the limit, so that an endless file ends.
+pub fn read_file(path: &Path, limit: usize) -> Result<(String, Vec<u8>)> {
+    let is_input = path == Path::new("-");
+    let (name, mut bytes) = (if is_input { "standard input".into() } else { path.display().to_string() }, Vec::new());
+    let mut read = |source: &mut dyn Read| source.take(limit as u64 + 1).read_to_end(&mut bytes);
+    let outcome =
+        if is_input { read(&mut std::io::stdin()) } else { File::open(path).and_then(|mut it| read(&mut it)) };
+    outcome.with_context(|| format!("cannot read {name}"))?;
+    Ok((name, bytes))
 }
 
 /// Reads UTF-8, or UTF-16 if a byte order mark says so.
@@ -51,12 +62,12 @@ fn decode(bytes: &[u8]) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
 }
 
-fn parse(name: &str, text: &str) -> Result<Vec<Document>> {
+fn parse(name: &str, text: &str, room: &mut Room) -> Result<Vec<Document>> {
     // Text that starts like JSON may be YAML in flow style. If it is neither, the JSON error is the one to show.
-    let documents = match text.trim_start().starts_with(['{', '[']).then(|| parse_json(name, text)) {
+    let documents = match text.trim_start().starts_with(['{', '[']).then(|| parse_json(name, text, room)) {
         Some(Ok(documents)) => documents,
-        Some(Err(error)) => parse_yaml(name, text).or(Err(error))?,
-        None => parse_yaml(name, text)?,
+        Some(Err(error)) => parse_yaml(name, text, room).or(Err(error))?,
+        None => parse_yaml(name, text, room)?,
     };
     for Document { object, place, .. } in &documents {
         let has = |field: &str| object[field].is_string();
@@ -68,14 +79,16 @@ fn parse(name: &str, text: &str) -> Result<Vec<Document>> {
     Ok(documents)
 }
 
-fn parse_json(name: &str, text: &str) -> Result<Vec<Document>> {
-    let (mut values, mut documents) = (serde_json::Deserializer::from_str(text).into_iter::<Value>(), Vec::new());
+fn parse_json(name: &str, text: &str, room: &mut Room) -> Result<Vec<Document>> {
+    let (mut values, mut documents) = (serde_json::Deserializer::from_str(text).into_iter::<&RawValue>(), Vec::new());
     let (mut line, mut counted) = (1, 0);
     loop {
         let start = text.len() - text[values.byte_offset()..].trim_start().len();
         (line, counted) = (line + text[counted..start].matches('\n').count(), start);
         let Some(value) = values.next() else { return Ok(documents) };
-        let objects = match value.map_err(|error| anyhow!("{name}:{}: {error}", error.line()))? {
+        let json = value.map_err(|error| anyhow!("{name}:{}: {error}", error.line()))?.get();
+        room.add_values(values_in(json)).with_context(|| format!("{name}:{line}"))?;
+        let objects = match serde_json::from_str(json).with_context(|| format!("{name}:{line}"))? {
             Value::Array(objects) => objects,
             object => vec![object],
         };
@@ -106,7 +119,7 @@ fn split_yaml(text: &str) -> Vec<(usize, String)> {
     pieces
 }
 
-fn parse_yaml(name: &str, text: &str) -> Result<Vec<Document>> {
+fn parse_yaml(name: &str, text: &str, room: &mut Room) -> Result<Vec<Document>> {
     let mut documents = Vec::new();
     for (first_line, piece) in split_yaml(text) {
         let is_content = |line: &str| !line.trim().is_empty() && !line.trim_start().starts_with(['#', '%']);
@@ -118,6 +131,7 @@ fn parse_yaml(name: &str, text: &str) -> Result<Vec<Document>> {
             let message = message.split(" at line ").next().unwrap_or_default();
             anyhow!("{name}:{}: {message}", first_line + line.saturating_sub(1))
         })?;
+        room.add_expanded(&object).with_context(|| format!("{name}:{}", first_line + blank_lines))?;
         if !object.is_null() {
             documents.push(Document {
                 object,
@@ -135,7 +149,7 @@ fn yaml_options() -> serde_saphyr::Options {
         legacy_octal_numbers: true,
         duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
         with_snippet: false,
-        budget: serde_saphyr::budget! { max_events: 20_000_000, max_nodes: 10_000_000, enforce_alias_anchor_ratio: false },
+        budget: serde_saphyr::budget! { max_events: MAX_VALUES * 4, max_nodes: MAX_VALUES * 2, enforce_alias_anchor_ratio: false },
     }
 }
 
@@ -182,7 +196,7 @@ mod tests {
         #[test]
         fn any_bytes_give_documents_or_an_error_with_a_line(bytes in "(---|\\.\\.\\.|[ \n{}\\[\\]:#&*é\"a-]|kind: a|apiVersion: b){0,20}") {
             let text = decode(bytes.as_bytes()).unwrap();
-            if let Err(error) = parse("f", &text) {
+            if let Err(error) = parse("f", &text, &mut Room::default()) {
                 let line: usize = error.to_string().split(':').nth(1).unwrap().parse().unwrap();
                 prop_assert!((1..=text.lines().count() + 2).contains(&line), "{error}");
             }

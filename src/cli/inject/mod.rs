@@ -1,8 +1,10 @@
 //! `rootgraft inject`: the webhook's change, made to files.
 
 pub mod documents;
+mod hooks;
 pub mod objects;
 mod policies;
+mod room;
 mod workloads;
 
 use std::path::PathBuf;

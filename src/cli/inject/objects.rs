@@ -1,6 +1,6 @@
 //! The objects in manifest files, in place of a cluster's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Result, bail, ensure};
 use base64::Engine;
@@ -22,6 +22,8 @@ const API_HOST: &str = "$(KUBERNETES_SERVICE_HOST)";
 pub struct Objects {
     pub default_namespace: String,
     pub objects: Vec<Value>,
+    /// The labels of the Namespaces among them.
+    namespaces: HashMap<String, Labels>,
 }
 
 pub fn is_trust_policy(object: &Value) -> bool {
@@ -29,6 +31,12 @@ pub fn is_trust_policy(object: &Value) -> bool {
 }
 
 impl Objects {
+    pub fn new(default_namespace: &str, objects: Vec<Value>) -> Self {
+        let namespaces = objects.iter().rev().filter(|object| object["kind"] == "Namespace");
+        let namespaces = namespaces.map(|object| (text(&object["metadata"]["name"]).into(), labels(object))).collect();
+        Self { default_namespace: default_namespace.into(), objects, namespaces }
+    }
+
     pub fn compile(&self, object: Value) -> Result<Policy> {
         let is_known = object["apiVersion"].as_str().and_then(Version::parse).is_some();
         let namespace = (object["kind"] == "TrustPolicy").then(|| self.namespace_of(&object).to_owned());
@@ -49,8 +57,8 @@ impl Objects {
 
     /// `Err` holds the one label that is certain when no file has the Namespace.
     pub fn labels_of(&self, namespace: &str) -> Result<Labels, Labels> {
-        let found = self.all("Namespace").find(|object| object["metadata"]["name"] == namespace);
-        let mut labels = found.map(labels).unwrap_or_default();
+        let found = self.namespaces.get(namespace);
+        let mut labels = found.cloned().unwrap_or_default();
         labels.insert(NAME_LABEL.into(), namespace.into());
         if found.is_some() { Ok(labels) } else { Err(labels) }
     }

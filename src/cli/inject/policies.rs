@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::documents::{self, Document};
 use super::objects::{Objects, is_trust_policy};
@@ -23,7 +23,7 @@ const OWN_NAMESPACE: &str = "rootgraft-system";
 pub struct PolicyFiles {
     pub index: PolicyIndex,
     pub bundles: HashMap<PolicyId, Arc<Bundle>>,
-    /// Everything in every file.
+    /// What policies may refer to, from every file.
     pub objects: Objects,
 }
 
@@ -36,10 +36,13 @@ impl PolicyFiles {
         warnings: &mut Vec<String>,
     ) -> Result<Self> {
         let objects = policy_files.iter().chain(manifests).flat_map(|document| documents::objects(&document.object));
+        let is_of_use = |object: &Value| {
+            matches!(object["kind"].as_str(), Some("Namespace" | "ConfigMap" | "Secret" | "ClusterTrustBundle"))
+        };
         let mut this = Self {
             index: PolicyIndex::default(),
             bundles: HashMap::new(),
-            objects: Objects { default_namespace: namespace.into(), objects: objects.collect() },
+            objects: Objects::new(namespace, objects.filter(is_of_use).collect()),
         };
         let mut written = Vec::new();
         for Document { object, place, .. } in policy_files {
@@ -89,7 +92,7 @@ impl PolicyFiles {
 fn read_ca_files(paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<String> {
     let mut bundle = certs::CertificateSet::default();
     for path in paths {
-        let (name, bytes) = documents::read_file(path)?;
+        let (name, bytes) = documents::read_file(path, certs::MAX_BYTES)?;
         let reading = certs::read(&bytes).map_err(|error| anyhow!("{name} {error}"))?;
         warnings.extend(warnings_about(&name, &reading, Timestamp::now(), false));
         bundle.merge(reading.bundle);

@@ -8,7 +8,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::documents::{self, Document};
+use super::hooks;
 use super::policies::PolicyFiles;
+use crate::api::selector::Labels;
 use crate::bundle::complete::Recipe;
 use crate::contract::digest;
 use crate::inject::decision::{Decision, Demands, Facts, Ruling, Service, decide};
@@ -43,8 +45,8 @@ pub struct Injector<'a> {
     /// The ConfigMaps in the output, by namespace and name.
     config_maps: HashSet<(String, String)>,
     /// A digest of each namespace's first workload. As part of the ConfigMaps' names, it keeps two Helm releases in
-    /// one namespace from claiming the same one.
-    owners: HashMap<String, String>,
+    /// one namespace from claiming the same one. Hooks have their own, by the annotations of their ConfigMaps.
+    owners: HashMap<(String, Labels), String>,
 }
 
 impl<'a> Injector<'a> {
@@ -84,6 +86,7 @@ impl<'a> Injector<'a> {
         let policies = self.policies;
         let (namespace, written_namespace) =
             (policies.objects.namespace_of(object).to_owned(), object["metadata"]["namespace"].clone());
+        let place = (namespace.clone(), hooks::just_before(object));
         let template = object
             .pointer_mut(pointer)
             .with_context(|| format!("it has no {}", pointer.trim_start_matches('/').replace('/', ".")))?;
@@ -94,7 +97,7 @@ impl<'a> Injector<'a> {
         let (Ok(labels) | Err(labels)) = &known_labels;
         let in_scope = policies.index.in_namespace(&namespace, labels);
         let offers = in_scope.iter().map(|policy| policies.offer(policy)).collect();
-        let owner = self.owners.get(&namespace).cloned().unwrap_or_else(|| digest(title.as_bytes())[..6].into());
+        let owner = self.owners.get(&place).cloned().unwrap_or_else(|| digest(title.as_bytes())[..6].into());
         let facts = Facts {
             offers,
             demands: Demands::Offline { owner: &owner },
@@ -112,7 +115,7 @@ impl<'a> Injector<'a> {
             Ruling::Unserved(cause) => bail!("{cause}"),
             Ruling::Served(service) => service,
         };
-        self.owners.insert(namespace.clone(), owner.clone());
+        self.owners.insert(place.clone(), owner.clone());
         if known_labels.is_err()
             && policies.index.policies.iter().any(|policy| !policy.spec.namespace_selector.is_empty())
         {
@@ -134,7 +137,9 @@ impl<'a> Injector<'a> {
                     format!("ConfigMap {name} is so large that kubectl apply needs --server-side"),
                 ));
             }
-            let metadata = ObjectMeta { name: Some(name), namespace: namespace.clone(), ..ObjectMeta::default() };
+            let annotations = Some(place.1.clone()).filter(|annotations| !annotations.is_empty());
+            let metadata =
+                ObjectMeta { name: Some(name), namespace: namespace.clone(), annotations, ..ObjectMeta::default() };
             Ok(serde_json::to_value(with_contents(metadata, Some(&contents)))?)
         };
         missing.into_iter().map(to_object).collect()

@@ -20,6 +20,7 @@ use self::judge::{Judge, Webhooks, answer};
 use self::namespaces::NamespaceWebhook;
 use self::pods::PodWebhook;
 use self::policies::PolicyWebhook;
+use super::callers::OPEN_PATH;
 use super::limits::AdmissionBody;
 
 pub fn router(webhooks: Webhooks) -> Router {
@@ -30,7 +31,7 @@ pub fn router(webhooks: Webhooks) -> Router {
         .route("/validate/namespaces", route(NamespaceWebhook::Validate))
         .route("/validate/policies", route(PolicyWebhook))
         .route("/validate/configmaps", route(ConfigMapWebhook))
-        .route("/convert", post(conversion::convert))
+        .route(OPEN_PATH, post(conversion::convert))
         .with_state(Arc::new(webhooks))
 }
 

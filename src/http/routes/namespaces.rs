@@ -2,6 +2,7 @@
 
 use super::judge::{Judge, Webhooks};
 use crate::labels::admission::{LabelWrite, NamespaceView};
+use crate::labels::marks::OwnedMarks;
 use crate::review::admission::{Request, Verdict};
 
 #[derive(Clone, Copy)]
@@ -17,16 +18,18 @@ impl Judge for NamespaceWebhook {
     async fn judge(self, webhooks: &Webhooks, request: Request<NamespaceView>) -> Verdict {
         let Some(NamespaceView { metadata }) = &request.object else { return self.unreadable("the review has none") };
         let name = &metadata.name();
-        if webhooks.remote.installation.excludes(name) {
+        // Ours only ask which pods break Pod Security.
+        let is_our_dry_run = request.dry_run && webhooks.caches.username.get() == Some(&request.user_info.username);
+        if is_our_dry_run || webhooks.remote.installation.excludes(name) {
             return Verdict::allow(Vec::new());
         }
-        let before = request.old_object.map(|old| old.metadata.labels.unwrap_or_default());
+        let before = request.old_object.map(|old| old.metadata.marks());
         let write = LabelWrite {
             policies: &webhooks.caches.all_label_policies(),
             user: &request.user_info,
             name,
-            before: before.as_ref(),
-            after: metadata.labels.as_ref(),
+            before: before.as_ref().map(OwnedMarks::view),
+            after: metadata,
         };
         match self {
             Self::Mutate => write.mutate(),

@@ -18,6 +18,7 @@ pub mod load;
 pub mod own_tls;
 pub mod proxy;
 mod server;
+mod shared;
 
 use std::net::UdpSocket;
 use std::sync::LazyLock;

@@ -75,7 +75,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 impl Args {
     fn chain(&self) -> Result<Option<Chain>> {
         if let Some(path) = &self.chain {
-            let (name, bytes) = read_file(path)?;
+            let (name, bytes) = read_file(path, certs::MAX_BYTES)?;
             let reading = certs::read(&bytes).map_err(|error| anyhow!("{name} {error}"))?;
             return Chain::unordered(reading.bundle.iter().cloned().collect(), self.server_name.as_deref()).map(Some);
         }

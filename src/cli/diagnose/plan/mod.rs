@@ -1,5 +1,6 @@
 //! `rootgraft plan`: what applying or deleting the objects in some files would do. It only reads.
 
+mod labels;
 mod outcome;
 mod targets;
 
@@ -10,6 +11,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
+use kube::Client;
+use serde_json::Value;
 
 use self::outcome::{Change, Plan, PolicyChange, WorkloadChange};
 use super::known::{Known, Policies};
@@ -21,11 +24,12 @@ use crate::bundle::gather::{Audience, Fetched, Gathering};
 use crate::bundle::resolved::Bundle;
 use crate::bundle::sources;
 use crate::certs::Denylist;
-use crate::cli::inject::documents;
+use crate::cli::inject::documents::{self, Document};
 use crate::cli::inject::objects::{Objects, is_trust_policy};
 use crate::cli::print;
 use crate::fleet::impact::Impact;
 use crate::fleet::workloads::look;
+use crate::labels::LabelPolicy;
 use crate::policy::compiled::Policy;
 use crate::policy::id::PolicyId;
 use crate::policy::reference::Reference;
@@ -37,7 +41,7 @@ const TRIES: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Trust policies, or the ConfigMaps, Secrets and ClusterTrustBundles that they read; - is standard input
+    /// Policies, or the ConfigMaps, Secrets and ClusterTrustBundles that they read; - is standard input
     #[arg(short, long, value_name = "FILE", required = true)]
     filename: Vec<PathBuf>,
     /// Plan for deleting the policies in the files
@@ -52,63 +56,102 @@ pub struct Args {
     output: Output,
 }
 
+/// What the files hold.
+struct Input {
+    trust: BTreeMap<PolicyId, Arc<Policy>>,
+    labels: Vec<LabelPolicy>,
+    others: Objects,
+}
+
 pub fn run(args: &Args) -> Result<ExitCode> {
     let documents = documents::read_all(&args.filename)?;
     args.connection.run(async |client| {
-        let default_namespace = args.namespace.as_deref().unwrap_or(client.default_namespace()).to_owned();
-        let (mut files, mut policies) = (Objects { default_namespace, objects: Vec::new() }, BTreeMap::new());
-        for document in &documents {
-            for mut object in documents::objects(&document.object) {
-                if is_trust_policy(&object) {
-                    let policy = files.compile(object).with_context(|| document.place.clone())?;
-                    let id = policy.id.clone();
-                    ensure!(!id.name.is_empty(), "{}: the policy has no metadata.name", document.place);
-                    ensure!(
-                        policies.insert(id.clone(), Arc::new(policy)).is_none(),
-                        "{}: {id} is given twice",
-                        document.place
-                    );
-                } else if object["metadata"].is_object() {
-                    object["metadata"]["namespace"] = files.namespace_of(&object).into();
-                    files.objects.push(object);
-                }
-            }
+        let input = Input::new(&documents, args.namespace.as_deref().unwrap_or(client.default_namespace()))?;
+        let mut plan = Plan::default();
+        if !input.trust.is_empty() || !input.others.objects.is_empty() {
+            plan_trust(&client, input.trust, &input.others, args.delete, &mut plan).await?;
         }
-        // A source may be read from anywhere. A namespace's own admin can still plan its TrustPolicies.
-        let groups: BTreeSet<_> = policies.keys().map(|id| id.namespace.clone()).collect();
-        let own =
-            groups.first().map_or(Some(&files.default_namespace), |first| first.as_ref().filter(|_| groups.len() == 1));
-        let (confined, mut survey) = match (own.map(String::as_str), files.objects.is_empty()) {
-            (None, _) => (None, Survey::load(&client, None).await?),
-            (_, false) if let Some(survey) = if_permitted(Survey::load(&client, None).await)? => (None, survey),
-            (own, _) => (own, Survey::load(&client, own).await?),
-        };
-        if !args.delete {
-            for reader in survey.policies.all().filter(|known| reads_any(&known.policy, &files, &survey)) {
-                policies.entry(reader.policy.id.clone()).or_insert_with(|| reader.policy.clone());
-            }
+        if !input.labels.is_empty() {
+            plan.label_policies = labels::plan(&client, input.labels, args.delete, &mut plan.warnings).await?;
         }
-        ensure!(!policies.is_empty(), "the files hold no trust policy, and no source of one");
-
-        let (mut plan, mut after) = (Plan::default(), survey.policies.clone());
-        if !survey.knows_cluster_policies {
-            plan.warnings.push("you may not read ClusterTrustPolicies, so restarts under those are not shown".into());
-        }
-        for policy in policies.values() {
-            let new = if args.delete { None } else { Some((policy, read(policy, &files, &survey, &mut plan).await?)) };
-            plan.policies.push(compare(&mut survey, &policy.id, new.as_ref(), &mut plan.warnings).await?);
-            let known = new.map(|(policy, bundle)| Known {
-                policy: policy.clone(),
-                status: Arc::new(TrustStatus { bundle_digest: Some(bundle.digest), ..TrustStatus::default() }),
-            });
-            after.set(&policy.id, known);
-        }
-        plan.workloads = affected(&survey, &after, confined).await?;
+        ensure!(
+            !plan.policies.is_empty() || !plan.label_policies.is_empty(),
+            "the files hold no policy, and no source of one"
+        );
         print(&match args.output {
             Output::Json => serde_json::to_string_pretty(&plan)? + "\n",
             Output::Text => plan.text()?,
         })
     })
+}
+
+impl Input {
+    fn new(documents: &[Document], namespace: &str) -> Result<Self> {
+        let mut input =
+            Self { trust: BTreeMap::new(), labels: Vec::new(), others: Objects::new(namespace, Vec::new()) };
+        for Document { object, place, .. } in documents {
+            documents::objects(object).into_iter().try_for_each(|it| input.add(it)).with_context(|| place.clone())?;
+        }
+        Ok(input)
+    }
+
+    fn add(&mut self, mut object: Value) -> Result<()> {
+        let is_labels = object["kind"] == "NamespaceLabelPolicy";
+        ensure!(
+            object["metadata"]["name"].is_string() || !(is_labels || is_trust_policy(&object)),
+            "the policy has no metadata.name"
+        );
+        if is_labels {
+            let policy = LabelPolicy::new(&serde_json::from_value(object)?);
+            ensure!(policy.problems.is_empty(), "NamespaceLabelPolicy {}: {}", policy.name, policy.problems.join("; "));
+            self.labels.push(policy);
+        } else if is_trust_policy(&object) {
+            let policy = Arc::new(self.others.compile(object)?);
+            ensure!(self.trust.insert(policy.id.clone(), policy.clone()).is_none(), "{} is given twice", policy.id);
+        } else if object["metadata"].is_object() {
+            object["metadata"]["namespace"] = self.others.namespace_of(&object).into();
+            self.others.objects.push(object);
+        }
+        Ok(())
+    }
+}
+
+async fn plan_trust(
+    client: &Client,
+    mut policies: BTreeMap<PolicyId, Arc<Policy>>,
+    files: &Objects,
+    deletes: bool,
+    plan: &mut Plan,
+) -> Result<()> {
+    // A source may be read from anywhere. A namespace's own admin can still plan its TrustPolicies.
+    let groups: BTreeSet<_> = policies.keys().map(|id| id.namespace.clone()).collect();
+    let own =
+        groups.first().map_or(Some(&files.default_namespace), |first| first.as_ref().filter(|_| groups.len() == 1));
+    let (confined, mut survey) = match (own.map(String::as_str), files.objects.is_empty()) {
+        (None, _) => (None, Survey::load(client, None).await?),
+        (_, false) if let Some(survey) = if_permitted(Survey::load(client, None).await)? => (None, survey),
+        (own, _) => (own, Survey::load(client, own).await?),
+    };
+    for reader in survey.policies.all().filter(|known| !deletes && reads_any(&known.policy, files, &survey)) {
+        policies.entry(reader.policy.id.clone()).or_insert_with(|| reader.policy.clone());
+    }
+    if !survey.knows_cluster_policies {
+        plan.warnings.push("you may not read ClusterTrustPolicies, so restarts under those are not shown".into());
+    }
+    let mut after = survey.policies.clone();
+    for policy in policies.values() {
+        let new = if deletes { None } else { Some((policy, read(policy, files, &survey, plan).await?)) };
+        plan.policies.push(compare(&mut survey, &policy.id, new.as_ref(), &mut plan.warnings).await?);
+        let known = new.map(|(policy, bundle)| Known {
+            policy: policy.clone(),
+            status: Arc::new(TrustStatus { bundle_digest: Some(bundle.digest), ..TrustStatus::default() }),
+        });
+        after.set(&policy.id, known);
+    }
+    if !policies.is_empty() {
+        plan.workloads = affected(&survey, &after, confined).await?;
+    }
+    Ok(())
 }
 
 fn reads_any(policy: &Policy, files: &Objects, survey: &Survey) -> bool {

@@ -6,6 +6,7 @@ use std::fmt::Write;
 use anyhow::Result;
 use serde::Serialize;
 
+use super::labels::LabelChange;
 use crate::api::status::Root;
 use crate::certs::Fingerprint;
 use crate::cli::output::fold;
@@ -13,7 +14,9 @@ use crate::fleet::rollout::parts_of;
 use crate::text::some_of;
 
 #[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Plan {
+    pub label_policies: Vec<LabelChange>,
     pub policies: Vec<PolicyChange>,
     pub workloads: Vec<WorkloadChange>,
     pub warnings: Vec<String>,
@@ -83,7 +86,10 @@ impl Plan {
             lines.extend(namespaces.summary("namespace").chain(targets.summary("target")));
             lines.push(String::new());
         }
-        lines.extend(self.effects());
+        if !self.policies.is_empty() {
+            lines.extend(self.effects());
+        }
+        lines.extend(self.label_policies.iter().flat_map(LabelChange::lines));
         lines.extend(self.warnings.iter().map(|warning| format!("warning: {warning}")));
         let mut text = String::new();
         lines.iter().try_for_each(|line| writeln!(text, "{}", crate::certs::printable(line)))?;

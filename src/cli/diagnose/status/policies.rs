@@ -1,17 +1,20 @@
 //! The lines about policies and their pods.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 use kube::Client;
 
 use super::checks::{Checks, Level};
+use crate::api::namespace_label_policy::Violation;
 use crate::api::status::{Condition, PODS_COUNTED, READY, ROLLOUT_HALTED, TrustStatus, count};
 use crate::cli::diagnose::listing::PodList;
 use crate::cli::diagnose::survey::Survey;
-use crate::cli::diagnose::{list_policies, probes};
+use crate::cli::diagnose::{governed_namespaces, list_policies, probes};
 use crate::fleet::assessment::State;
 use crate::labels::LabelPolicy;
+use crate::labels::audit::{Audit, Finding};
 use crate::labels::status::CONFLICT;
 use crate::policy::NAMES_IN_STATUS;
 use crate::policy::compiled::Policy;
@@ -48,8 +51,19 @@ impl Checks {
         for policy in trust {
             self.trust_policy(&Policy::new(&policy, &[]), &policy.status());
         }
-        for policy in list_policies(client, "NamespaceLabelPolicy", None).await? {
-            self.label_policy(&LabelPolicy::new(&policy));
+        let stored = list_policies(client, "NamespaceLabelPolicy", None).await?;
+        let policies: Vec<_> = stored.iter().map(|object| Arc::new(LabelPolicy::new(object))).collect();
+        // A status names only the first.
+        let mut violations = BTreeMap::<_, Vec<_>>::new();
+        for (name, found) in if policies.is_empty() { Vec::new() } else { governed_namespaces(client).await? } {
+            let findings = Audit::of(&policies, &name, found.marks()).findings.into_iter();
+            for Finding { policy, complaints, .. } in findings.filter(|finding| !finding.complaints.is_empty()) {
+                let violation = Violation { namespace: name.clone(), message: complaints.join("; ") };
+                violations.entry(&policy.name).or_default().push(violation);
+            }
+        }
+        for policy in &policies {
+            self.label_policy(policy, &violations.remove(&policy.name).unwrap_or_default());
         }
         Ok(())
     }
@@ -134,7 +148,7 @@ impl Checks {
         }
     }
 
-    fn label_policy(&mut self, policy: &LabelPolicy) {
+    fn label_policy(&mut self, policy: &LabelPolicy, violations: &[Violation]) {
         let (subject, status) = (format!("NamespaceLabelPolicy {}", policy.name), &policy.status);
         self.readiness(
             &subject,
@@ -145,7 +159,18 @@ impl Checks {
         if let Some(conflict) = Condition::find(&status.conditions, CONFLICT).filter(|conflict| conflict.holds()) {
             self.add(Level::Problem, &subject, &conflict.message);
         }
-        for violation in &status.violations {
+        for warning in &status.pod_security_warnings {
+            self.add(Level::Warning, &subject, &warning.message);
+        }
+        let unlisted = status.breaking_pod_security.unwrap_or_default() - count(status.pod_security_warnings.len());
+        if unlisted > 0 {
+            self.add(
+                Level::Warning,
+                &subject,
+                format!("so do pods in {unlisted} more namespace(s); see `rootgraft plan`"),
+            );
+        }
+        for violation in violations {
             let level = if policy.enforces() { Level::Problem } else { Level::Warning };
             let namespace = format!("namespace {}", violation.namespace);
             self.add_about(level, &subject, &namespace, &format!("violates it: {}", violation.message));

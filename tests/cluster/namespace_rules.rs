@@ -1,0 +1,155 @@
+//! Annotations, patterns and keys with no default in a NamespaceLabelPolicy, and its warnings about Pod Security.
+
+use serde_json::{Value, json};
+
+use crate::namespace_labels::{ENFORCE, WRITE_PATHS, path, policy, settled};
+use crate::objects::{LABEL_POLICIES, assert_mentions, core, items, wanted};
+use crate::support::http::Reply;
+use crate::support::{ControlPlane, eventually};
+
+/// For the namespaces whose names start with the policy's.
+fn governing(name: &str, rules: &Value) -> Value {
+    let mut spec = rules.clone();
+    spec["match"] = json!({"names": [format!("{name}*")]});
+    policy(name, &spec)
+}
+
+fn govern(cluster: &ControlPlane, name: &str, rules: &Value) -> Value {
+    cluster.create(LABEL_POLICIES, &governing(name, rules));
+    settled(cluster, name, |_| true)
+}
+
+fn try_namespace(cluster: &ControlPlane, metadata: &Value) -> Reply {
+    cluster.request("POST", "/api/v1/namespaces", &json!({"metadata": metadata}))
+}
+
+/// The replies to dry runs that set one label or annotation, or remove it with `null`, in each way that there is.
+fn on_every_path(cluster: &ControlPlane, namespace: &str, field: &str, key: &str, value: &Value) -> Vec<Reply> {
+    let change = json!({"metadata": {field: {key: value}, "resourceVersion": null}});
+    let write = |(method, subresource): (&str, &str)| {
+        let mut object = cluster.get(&path(namespace));
+        json_patch::merge(&mut object, &change);
+        let body = if method == "PUT" { &object } else { &json!({"metadata": {field: {key: value}}}) };
+        cluster.request(method, &format!("{}{subresource}?dryRun=All", path(namespace)), body)
+    };
+    WRITE_PATHS.map(write).into()
+}
+
+#[track_caller]
+fn is_refused(cluster: &ControlPlane, namespace: &str, field: &str, key: &str, value: &str, cause: &str) {
+    for reply in on_every_path(cluster, namespace, field, key, &value.into()) {
+        assert_mentions(&reply.body, &["denied the request", key, cause]);
+    }
+    let metadata = |name: &str| json!({"name": name, field: {key: value}});
+    let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata(namespace)});
+    let applied = cluster.try_kubectl(&["apply", "--server-side", "--force-conflicts", "-f", "-"], &object.to_string());
+    assert_mentions(&applied.unwrap_err(), &[key, cause]);
+    assert_mentions(&try_namespace(cluster, &metadata(&format!("{namespace}-new"))).body, &[key, cause]);
+}
+
+#[track_caller]
+fn ends_as(cluster: &ControlPlane, namespace: &str, field: &str, key: &str, written: &Value, expected: &str) {
+    for reply in on_every_path(cluster, namespace, field, key, written) {
+        assert_eq!(reply.json()["metadata"][field][key], expected, "{reply:?}");
+    }
+}
+
+#[test]
+fn an_annotation_is_added_and_defended_on_every_path() {
+    let cluster = ControlPlane::shared();
+    let owner = json!({"key": "example.com/owner", "value": "Platform <p@example.com>", "alsoAllow": ["team ?*"]});
+    govern(cluster, "annotated", &json!({"annotations": [owner]}));
+    cluster.namespace("annotated", &json!({}));
+    ends_as(cluster, "annotated", "annotations", "example.com/owner", &Value::Null, "Platform <p@example.com>");
+    ends_as(cluster, "annotated", "annotations", "example.com/owner", &json!("team é"), "team é");
+    is_refused(cluster, "annotated", "annotations", "example.com/owner", "nobody", "found");
+}
+
+#[test]
+fn a_forbidden_annotation_is_refused_on_every_path_but_kubectls_own_never() {
+    let cluster = ControlPlane::shared();
+    govern(cluster, "bare", &json!({"forbiddenAnnotations": ["*.kubernetes.io/*"]}));
+    cluster.apply("{apiVersion: v1, kind: Namespace, metadata: {name: bare}}");
+    is_refused(cluster, "bare", "annotations", "scheduler.alpha.kubernetes.io/node-selector", "a=b", "is forbidden");
+    ends_as(cluster, "bare", "labels", "example.kubernetes.io/label", &json!("a"), "a");
+}
+
+#[test]
+fn a_key_with_no_default_must_come_with_the_namespace_and_match_its_pattern_on_every_path() {
+    let cluster = ControlPlane::shared();
+    cluster.namespace("billed-old", &json!({}));
+    let status = govern(cluster, "billed", &json!({"labels": [{"key": "cost-centre", "alsoAllow": ["cc-*"]}]}));
+    assert_mentions(&status["violations"], &["billed-old", "cost-centre"]);
+    ends_as(cluster, "billed-old", "labels", "unrelated", &json!("edit"), "edit");
+    assert_mentions(&try_namespace(cluster, &json!({"name": "billed"})).body, &["denied", "cost-centre", "cc-*"]);
+    assert_mentions(&try_namespace(cluster, &json!({"generateName": "billed-"})).body, &["denied", "cost-centre"]);
+    cluster.namespace("billed", &json!({"cost-centre": "cc-1"}));
+    ends_as(cluster, "billed", "labels", "cost-centre", &Value::Null, "cc-1");
+    ends_as(cluster, "billed", "labels", "cost-centre", &json!("cc-2"), "cc-2");
+    is_refused(cluster, "billed", "labels", "cost-centre", "xcc-2", "cc-*");
+}
+
+#[test]
+fn annotations_can_change_during_an_outage_and_are_then_restored_or_reported() {
+    let cluster = ControlPlane::start();
+    let mut server = cluster.serve(&[]);
+    let rules = json!({"annotations": [{"key": "tier", "value": "low"}, {"key": "owner", "alsoAllow": ["*"]}]});
+    govern(&cluster, "shop", &rules);
+    cluster.create("/api/v1/namespaces", &json!({"metadata": {"name": "shop", "annotations": {"owner": "me"}}}));
+    server.stop();
+    cluster.patch(&path("shop"), &json!({"metadata": {"annotations": null}}));
+    let _server = cluster.serve(&[]);
+    eventually("the default is back", || {
+        cluster.get(&path("shop"))["metadata"]["annotations"] == json!({"tier": "low"})
+    });
+    assert_mentions(&settled(&cluster, "shop", |it| it["violating"] == 1)["violations"], &["annotation owner"]);
+}
+
+#[test]
+fn plan_and_status_list_every_violating_namespace() {
+    let cluster = ControlPlane::shared();
+    let names: Vec<_> = (10..22).map(|number| format!("many-{number}")).collect();
+    for name in &names {
+        cluster.namespace(name, &json!({}));
+    }
+    let rules = json!({"labels": [{"key": "owner", "alsoAllow": ["*"]}]});
+    assert_eq!(items(&planned(cluster, "many", &rules)["namespaces"]).len(), 12);
+    assert_eq!(govern(cluster, "many", &rules)["violating"], 12);
+    let status = String::from_utf8(cluster.cli(&["status", "-o", "json"]).stdout).unwrap();
+    assert_mentions(&status, &names.iter().map(String::as_str).collect::<Vec<_>>());
+}
+
+fn planned(cluster: &ControlPlane, name: &str, rules: &Value) -> Value {
+    let file = cluster.folder().join(format!("{name}.json"));
+    std::fs::write(&file, governing(name, rules).to_string()).unwrap();
+    cluster.says_json(&["plan", "-f", file.to_str().unwrap()])["labelPolicies"][0].take()
+}
+
+/// Returns the level that the namespace is left with.
+fn warns_of_existing_pods(name: &str, action: &str) -> Value {
+    let cluster = ControlPlane::shared();
+    cluster.namespace(name, &json!({}));
+    cluster.namespace(&format!("{name}-empty"), &json!({}));
+    cluster.pod(name, "agent", &json!({"spec": {"hostPID": true}}));
+    let rules = json!({"action": action, "labels": [{"key": ENFORCE, "value": "baseline"}]});
+    let words = [name, "baseline:latest", "agent: host namespaces"];
+    assert_mentions(&planned(cluster, name, &rules)["namespaces"][0]["podSecurity"], &words);
+
+    govern(cluster, name, &rules);
+    assert_mentions(&settled(cluster, name, |it| it["breakingPodSecurity"] == 1)["podSecurityWarnings"], &words);
+    let is_told = |notes: &Vec<String>| notes.iter().any(|note| words.iter().all(|word| note.contains(word)));
+    eventually("it is an Event", || wanted(cluster.events("PodSecurityViolation"), is_told));
+    cluster.delete(&core(name, "pods/agent"));
+    settled(cluster, name, |status| status["breakingPodSecurity"] == 0);
+    cluster.get(&path(name))["metadata"]["labels"][ENFORCE].take()
+}
+
+#[test]
+fn audit_gives_the_api_servers_warnings_about_existing_pods() {
+    assert_eq!(warns_of_existing_pods("watched", "Audit"), Value::Null);
+}
+
+#[test]
+fn enforce_gives_them_too_once_the_label_is_set() {
+    assert_eq!(warns_of_existing_pods("tightened", "Enforce"), "baseline");
+}
