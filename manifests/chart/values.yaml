@@ -35,6 +35,8 @@ failurePolicy:
   # In namespaces labelled rootgraft.dev/required=true.
   requiredPods: Fail
   namespaces: Fail
+  # For an update that changes only annotations. Say Fail if a rule on annotations must hold against a determined writer.
+  namespaceAnnotations: Ignore
   policies: Fail
   configMaps: Fail
 timeoutSeconds: 10

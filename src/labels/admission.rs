@@ -45,6 +45,8 @@ impl NamespaceMetadata {
 pub struct LabelWrite<'a> {
     pub policies: &'a [Arc<LabelPolicy>],
     pub user: &'a User,
+    /// Whether our own controller writes, which can add only defaults.
+    pub is_ours: bool,
     pub name: &'a str,
     /// `None` for a create.
     pub before: Option<Marks<'a>>,
@@ -141,6 +143,7 @@ impl<'a> LabelWrite<'a> {
         let lacking = rules
             .required
             .iter()
+            .filter(|_| !self.is_ours)
             .filter(|(key, it)| it.value.is_none() && after.get(**key).or(self.old(**key)).is_none());
         for demand in lacking.flat_map(|(_, rule)| &rule.demands).filter(|demand| !self.matched_before(demand.policy)) {
             object(demand.policy, demand.complaint(None));
@@ -212,6 +215,7 @@ mod tests {
             let verdict = webhook(&LabelWrite {
                 policies: &policies,
                 user: &user,
+                is_ours: false,
                 name: "n",
                 before: before.as_ref().map(OwnedMarks::view),
                 after: &after,

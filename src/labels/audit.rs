@@ -51,7 +51,7 @@ impl<'a> Audit<'a> {
                 let rule = rule.filter(|rule| rule.demands.iter().any(|kept| kept.policy.name == policy.name));
                 let value =
                     if policy.enforces() { rule.and_then(|rule| rule.value) } else { demand.entry.value.as_deref() };
-                if let Some(value) = value.filter(|_| may_write) {
+                if let Some(value) = value.filter(|_| may_write && demand.entry.value.is_some()) {
                     wanted.insert(demand.key, value);
                     if policy.enforces() {
                         audit.changes.insert(demand.key, value);
@@ -79,6 +79,19 @@ mod tests {
 
     use super::*;
     use crate::labels::samples::policy;
+
+    #[test]
+    fn a_policy_with_no_default_neither_supplies_one_nor_writes_anothers() {
+        let cases = [
+            (json!({"labels": [{"key": "k", "value": "none", "alsoAllow": ["*"]}]}), json!(["cc-1", "cc-2"])),
+            (json!({"labels": [{"key": "k", "value": "x"}], "existing": "Report"}), json!(["*"])),
+        ];
+        for (first, allowed) in cases {
+            let policies = [policy("a", &first), policy("b", &json!({"labels": [{"key": "k", "alsoAllow": allowed}]}))];
+            let audit = Audit::of(&policies, "n", OwnedMarks::default().view());
+            assert!(audit.changes.is_empty() && audit.findings.iter().all(|it| it.complaints.len() == 1), "{first}");
+        }
+    }
 
     #[test]
     fn existing_and_action_decide_what_is_written() {

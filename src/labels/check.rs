@@ -122,7 +122,10 @@ mod tests {
                 "spec.labels[0].value: \"Baseline\" is not privileged",
             ),
             (label("pod-security.kubernetes.io/warn-version", "v1.034"), "spec.labels[0].value: "),
-            (json!({"labels": [{"key": "a", "value": "", "alsoAllow": ["*", "x*"]}]}), "spec.labels[0].alsoAllow[1]: "),
+            (
+                json!({"labels": [{"key": "a", "value": "", "alsoAllow": ["x*", "x *"]}]}),
+                "spec.labels[0].alsoAllow[1]: ",
+            ),
             (json!({"labels": [{"key": "a", "value": ""}, {"key": "a", "value": ""}]}), "spec.labels[1].key: "),
             (json!({"match": {"names": ["^team-.*$"]}}), "spec.match.names[0]: "),
             (json!({"forbiddenLabels": ["a=b"]}), "spec.forbiddenLabels[0]: "),

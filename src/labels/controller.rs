@@ -141,11 +141,11 @@ impl Controller<'_> {
         let (board, mut due, mut pause, mut warned) = (self.board, HashMap::new(), None, HashMap::new());
         self.probes.begin_pass();
         for (policy, namespace, question) in standards {
-            let known = self.probes.look_up(board, &question);
+            let known = self.probes.look_up(board, &question, namespace);
             tallies.entry(&policy.name).or_default().add_pod_security(&question.0, &known);
             pause = pause.or(known.is_due_later.then_some(probes::PAUSE / 5));
-            if known.is_due && due.len() < PER_PASS {
-                due.insert(question.clone(), namespace);
+            if known.is_due {
+                due.insert(question.clone(), (known.asked, namespace));
             }
             let Some(warning) = known.warning else { continue };
             if self.warned.get(&question).map(String::as_str) != Some(warning) {
@@ -157,8 +157,11 @@ impl Controller<'_> {
         }
         self.warned = warned;
         pause = if due.is_empty() { pause } else { Some(Duration::ZERO) };
-        let asking =
-            due.into_iter().map(|(question, it)| probes::ask(board, &self.remote.client, question, it).boxed());
+        // Those that have waited longest go first.
+        let mut due: Vec<_> = due.into_iter().collect();
+        due.sort_by_key(|(_, (asked, _))| *asked);
+        let asking = due.into_iter().take(PER_PASS);
+        let asking = asking.map(|(question, (_, it))| probes::ask(board, &self.remote.client, question, it).boxed());
         let answers: Vec<_> = stream::iter(asking.collect::<Vec<_>>()).buffer_unordered(CONCURRENCY).collect().await;
         self.probes.extend(answers.into_iter().flatten());
         pause

@@ -65,7 +65,8 @@ impl Standard {
             let status =
                 serde_json::from_slice(&bounded(body.collect_bytes()).await?).map_err(kube::Error::SerdeError)?;
             let failure = Failure::from(kube::Error::Api(status));
-            return if failure.to_string().contains("denied the request") { Ok(None) } else { Err(failure) };
+            let is_denial = ["denied the request", "denied request"].iter().any(|it| failure.to_string().contains(it));
+            return if is_denial { Ok(None) } else { Err(failure) };
         }
         let text = texts.join("; ").replace(&format!(":{version}\""), &format!(":{}\"", self.version));
         Ok((!text.is_empty()).then(|| shortened(text, MAX_WARNING)))

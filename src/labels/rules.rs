@@ -113,7 +113,11 @@ impl<'a> Rules<'a> {
                 |earlier: &Demand| !overlaps(*earlier) && !demand.named_values().any(|it| earlier.accepts(it));
             return Err(all().find(objects).or_else(|| all().next()).unwrap_or(demand).policy);
         }
-        rule.value = common.filter(|_| all().any(|demand| demand.entry.value.is_some()));
+        // What a demand with no default allows is never a default.
+        let mut defaults = all().filter(|demand| demand.entry.value.is_some()).flat_map(Demand::named_values);
+        let value = defaults.find(|value| all().all(|demand| demand.accepts(value)));
+        drop(defaults);
+        rule.value = value;
         rule.demands.push(demand);
         Ok(())
     }

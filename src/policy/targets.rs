@@ -123,9 +123,9 @@ impl Target {
     }
 }
 
-/// We write some objects of such names with rights that no author has.
+/// We write some objects of such names with rights that no author has, and Kubernetes undoes any change to the other.
 pub fn is_reserved(name: &str) -> bool {
-    name.starts_with("rootgraft-")
+    name.starts_with("rootgraft-") || name == "kube-root-ca.crt"
 }
 
 pub(super) fn check(problems: &mut Problems, targets: &[Target], is_cluster_policy: bool) {
@@ -142,7 +142,7 @@ pub(super) fn check(problems: &mut Problems, targets: &[Target], is_cluster_poli
         };
         match choice {
             Choice::Name(name) if is_reserved(name) => {
-                problems.add(&path, "names that start with rootgraft- are reserved");
+                problems.add(&path, "kube-root-ca.crt and names that start with rootgraft- are reserved");
             }
             Choice::Name(name) => problems.require(is_dns_subdomain(name), &path, name, "an object's name"),
             Choice::Selector(selector) if selector.is_empty() => {

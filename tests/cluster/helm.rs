@@ -261,3 +261,12 @@ fn a_release_without_server_side_apply_is_upgraded_and_rolled_back_by_either_hel
         assert_eq!(is_applied(&first), uid);
     }
 }
+
+#[test]
+fn the_hook_refuses_a_first_policy_with_a_mistyped_field() {
+    let spec = json!({"sources": [{"inline": Ca::new("A").pem}], "namespaceSelecter": {}});
+    let policy = crate::objects::policy("v1", "mistyped", &spec).to_string();
+    let output = ControlPlane::shared().cli(&["wait", "--apply", &policy]);
+    let error = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && error.contains("namespaceSelecter"), "{error}");
+}

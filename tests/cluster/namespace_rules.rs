@@ -153,3 +153,26 @@ fn audit_gives_the_api_servers_warnings_about_existing_pods() {
 fn enforce_gives_them_too_once_the_label_is_set() {
     assert_eq!(warns_of_existing_pods("tightened", "Enforce"), "baseline");
 }
+
+#[test]
+fn a_pod_that_starts_after_an_audited_label_was_taken_off_is_noticed() {
+    let cluster = ControlPlane::shared();
+    cluster.namespace("loosened", &json!({ENFORCE: "baseline"}));
+    cluster.pod("loosened", "plain", &json!({}));
+    govern(cluster, "loosened", &json!({"action": "Audit", "labels": [{"key": ENFORCE, "value": "baseline"}]}));
+    cluster.patch(&path("loosened"), &json!({"metadata": {"labels": {ENFORCE: null}}}));
+    let mut agent = crate::objects::pod("agent");
+    agent["spec"]["hostPID"] = true.into();
+    eventually("it is admitted", || cluster.request("POST", &core("loosened", "pods"), &agent).status == 201);
+    settled(cluster, "loosened", |status| status["breakingPodSecurity"] == 1);
+}
+
+#[test]
+fn the_controller_may_set_a_label_that_brings_in_a_policy_with_no_default() {
+    let cluster = ControlPlane::shared();
+    cluster.namespace("chained", &json!({}));
+    let second = json!({"match": {"selector": {"matchLabels": {"chained": "yes"}}}, "labels": [{"key": "owner"}]});
+    cluster.create(LABEL_POLICIES, &policy("chained-second", &second));
+    govern(cluster, "chained", &json!({"labels": [{"key": "chained", "value": "yes"}]}));
+    settled(cluster, "chained-second", |status| status["violating"] == 1);
+}

@@ -198,13 +198,19 @@ fn an_author_cannot_write_through_a_target_what_they_could_not_write_themselves(
     assert_mentions(&apply(editor, "shop/off", &json!({"secret": {"name": "ca"}})).unwrap(), &["is switched off"]);
     assert_mentions(&cluster.reason("shop/off", "TargetFailed"), &["spec.targets[0] is switched off: add secrets to"]);
 
-    // A selector reaches neither the ConfigMaps that we guard nor another namespace.
+    // A selector reaches neither the ConfigMaps that we or Kubernetes guard nor another namespace.
     cluster.policy("company", &json!({"sources": [{"inline": Ca::new("Company").pem}]}));
     cluster.reason("company", "Published");
     cluster.source_config_map("bank", "theirs", &json!({}));
+    let kubernetes_own = core("shop", "configmaps/kube-root-ca.crt");
+    eventually("Kubernetes has made its own", || cluster.try_get(&kubernetes_own));
     let untouched = || {
-        [core("shop", "configmaps/rootgraft-cluster-company"), core("bank", "configmaps/theirs")]
-            .map(|it| cluster.get(&it))
+        [
+            core("shop", "configmaps/rootgraft-cluster-company"),
+            core("bank", "configmaps/theirs"),
+            kubernetes_own.clone(),
+        ]
+        .map(|it| cluster.get(&it))
     };
     let (before, all) = (untouched(), json!({"matchExpressions": [{"key": "a", "operator": "DoesNotExist"}]}));
     cluster.source_config_map("shop", "own", &json!({}));

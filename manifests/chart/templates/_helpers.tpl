@@ -106,7 +106,7 @@ matchConditions:
 {{- define "rootgraft.annotationWebhook" -}}
 {{- $root := first . -}}
 - name: namespace-annotations.rootgraft.dev
-  {{- include "rootgraft.webhook" (list $root (index . 1) "Ignore") | nindent 2 }}
+  {{- include "rootgraft.webhook" (list $root (index . 1) ($root.Values.failurePolicy.namespaceAnnotations | default "Ignore")) | nindent 2 }}
   rules:
     - apiGroups: [""]
       apiVersions: [v1]

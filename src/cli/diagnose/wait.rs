@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use kube::api::{DynamicObject, Patch, PostParams};
+use kube::api::{DynamicObject, Patch};
 use kube::{Client, ResourceExt};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -51,7 +51,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 async fn apply(client: &Client, policy: &DynamicObject) -> Result<()> {
     let (api, name) = (policy_api(client, "ClusterTrustPolicy", None), policy.name_any());
     let Some(found) = bounded(api.get_opt(&name)).await? else {
-        return Ok(bounded(api.create(&PostParams::default(), policy)).await.map(drop)?);
+        // Unlike a plain create, this refuses a mistyped field.
+        return Ok(bounded(api.patch(&name, &patch_parameters(), &Patch::Apply(policy))).await.map(drop)?);
     };
     let digest = policy.annotations().get(APPLIED);
     if digest.is_some() && digest == found.annotations().get(APPLIED) {

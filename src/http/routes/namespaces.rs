@@ -18,15 +18,16 @@ impl Judge for NamespaceWebhook {
     async fn judge(self, webhooks: &Webhooks, request: Request<NamespaceView>) -> Verdict {
         let Some(NamespaceView { metadata }) = &request.object else { return self.unreadable("the review has none") };
         let name = &metadata.name();
-        // Ours only ask which pods break Pod Security.
-        let is_our_dry_run = request.dry_run && webhooks.caches.username.get() == Some(&request.user_info.username);
-        if is_our_dry_run || webhooks.remote.installation.excludes(name) {
+        let is_ours = webhooks.caches.username.get() == Some(&request.user_info.username);
+        // Our dry runs only ask which pods break Pod Security.
+        if (is_ours && request.dry_run) || webhooks.remote.installation.excludes(name) {
             return Verdict::allow(Vec::new());
         }
         let before = request.old_object.map(|old| old.metadata.marks());
         let write = LabelWrite {
             policies: &webhooks.caches.all_label_policies(),
             user: &request.user_info,
+            is_ours,
             name,
             before: before.as_ref().map(OwnedMarks::view),
             after: metadata,
