@@ -11,7 +11,7 @@ distrust() {
 
 # Every store has the roots "system" and "added".
 debian_with_two_roots() {
-  debian python "$@"
+  debian python
   cp "$ca/added.pem" "$image/usr/share/ca-certificates/added.crt"
   echo added.crt >>"$image/etc/ca-certificates.conf"
   build update-ca-certificates
