@@ -5,26 +5,22 @@ use serde_json::json;
 use crate::objects::{OWN, assert_mentions, core, items, policy, policy_path};
 use crate::support::{Ca, ControlPlane, eventually};
 
+/// Makes the namespace, and waits until conversion answers.
+fn prepare(cluster: &ControlPlane, namespace: &str) {
+    let (path, object) =
+        ("/apis/rootgraft.dev/v1alpha1/clustertrustpolicies?dryRun=All", policy("v1alpha1", "p", &json!({})));
+    eventually("conversion answers", || cluster.request("POST", path, &object).status == 201);
+    cluster.namespace(namespace, &json!({}));
+}
+
 #[test]
-fn both_versions_read_back_as_written_and_survive_edits_in_the_other() {
+fn both_versions_read_back_as_written_and_after_a_cold_start() {
     let cluster = ControlPlane::start();
     let mut server = cluster.serve(&[]);
-    eventually("conversion answers", || {
-        cluster
-            .request(
-                "POST",
-                "/apis/rootgraft.dev/v1alpha1/clustertrustpolicies?dryRun=All",
-                &policy("v1alpha1", "p", &json!({})),
-            )
-            .status
-            == 201
-    });
-    cluster.namespace("shop", &json!({}));
+    prepare(&cluster, "shop");
     let [a, b] = ["A", "B"].map(|name| Ca::new(name).pem);
 
     a_pasted_block_works(&cluster, &a, &b);
-    an_edit_in_v1alpha1_keeps_what_only_v1_says(&cluster, &a);
-    the_converted_object_is_what_is_judged(&cluster);
 
     // A cold start, with objects that need conversion and no serving Secret.
     server.stop();
@@ -32,7 +28,7 @@ fn both_versions_read_back_as_written_and_survive_edits_in_the_other() {
     let _server = cluster.serve(&[]);
     let list =
         eventually("v1alpha1 is served again", || cluster.try_get("/apis/rootgraft.dev/v1alpha1/clustertrustpolicies"));
-    assert_eq!(items(&list["items"]).len(), 3);
+    assert_eq!(items(&list["items"]).len(), 1);
 }
 
 fn a_pasted_block_works(cluster: &ControlPlane, a: &str, b: &str) {
@@ -61,10 +57,13 @@ fn a_pasted_block_works(cluster: &ControlPlane, a: &str, b: &str) {
     }
 }
 
-fn an_edit_in_v1alpha1_keeps_what_only_v1_says(cluster: &ControlPlane, pem: &str) {
+#[test]
+fn an_edit_in_v1alpha1_keeps_what_only_v1_says() {
+    let (cluster, pem) = (ControlPlane::shared(), Ca::new("A").pem);
+    prepare(cluster, "edited");
     for (name, padding) in [("small", 0), ("large", 600_000)] {
         let inline = format!("{}{pem}", "# padding\n".repeat(padding / 10));
-        let mut spec = json!({"podSelector": {"matchLabels": {"a": "b"}}, "sources": [{"secret": {"name": "old"}}, {"inline": inline}], "onChange": "Report"});
+        let mut spec = json!({"targetNamespaces": ["edited"], "podSelector": {"matchLabels": {"a": "b"}}, "sources": [{"secret": {"name": "old"}}, {"inline": inline}], "onChange": "Report"});
         cluster.policy(name, &spec);
         cluster.patch(&policy_path("v1alpha1", name), &json!({"spec": {"secrets": [{"name": "new"}]}}));
         spec["sources"][0]["secret"]["name"] = "new".into();
@@ -72,16 +71,19 @@ fn an_edit_in_v1alpha1_keeps_what_only_v1_says(cluster: &ControlPlane, pem: &str
     }
 }
 
-fn the_converted_object_is_what_is_judged(cluster: &ControlPlane) {
+#[test]
+fn the_converted_object_is_what_is_judged() {
+    let cluster = ControlPlane::shared();
+    prepare(cluster, "judged");
     let smuggled = [
         (json!({"variables": {"add": ["LD_PRELOAD"]}}), "spec.variables.add[0]"),
         (json!({"onChange": "Delete"}), "unknown variant"),
     ];
     for (carried, cause) in smuggled {
-        let mut in_annotation = policy("v1alpha1", "shop/smuggler", &json!({}));
+        let mut in_annotation = policy("v1alpha1", "judged/smuggler", &json!({}));
         in_annotation["metadata"]["annotations"] = json!({"rootgraft.dev/v1-spec": carried.to_string()});
         for object in
-            [in_annotation, policy("v1alpha1", "shop/smuggler", &json!({"conversionData": carried.to_string()}))]
+            [in_annotation, policy("v1alpha1", "judged/smuggler", &json!({"conversionData": carried.to_string()}))]
         {
             assert_mentions(&cluster.try_apply(&object.to_string()).unwrap_err(), &[cause]);
         }

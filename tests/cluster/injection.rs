@@ -3,6 +3,8 @@
 #[path = "../../src/inject/generator.rs"]
 mod generator;
 
+use std::sync::Once;
+
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::TestRunner;
 use serde_json::{Value, json};
@@ -11,6 +13,22 @@ use crate::objects::{OWN, assert_mentions, core, items, pod, roots_of};
 use crate::support::{Ca, ControlPlane, Server, eventually};
 
 const ROOTS: [&str; 1] = ["rootgraft-cluster-company"];
+
+/// The shared control plane, with a new namespace that the policy `company` selects by its label.
+fn with_company(namespace: &str) -> &'static ControlPlane {
+    static POLICY: Once = Once::new();
+    let cluster = ControlPlane::shared();
+    POLICY.call_once(|| {
+        let selector = json!({"matchLabels": {"company": "yes"}});
+        cluster.policy(
+            "company",
+            &json!({"namespaceSelector": selector, "sources": [{"inline": Ca::new("Company").pem}]}),
+        );
+    });
+    cluster.namespace(namespace, &json!({"company": "yes"}));
+    cluster.admits_with(namespace, "company");
+    cluster
+}
 
 #[test]
 fn pods_get_trust_and_none_is_broken() {
@@ -22,11 +40,7 @@ fn pods_get_trust_and_none_is_broken() {
     cluster.reason("company", "Published");
     cluster.injects("strict", &ROOTS);
 
-    helpers_get_no_token(&cluster);
-    a_pod_made_the_instant_after_its_namespace_is_injected(&cluster);
     excluded_namespaces_get_nothing(&cluster);
-    a_policy_whose_config_map_a_quota_blocks_is_not_applied(&cluster);
-    debugging_works_twice_and_as_a_copy(&cluster);
     bad_reviews_get_clear_answers(&cluster, &server);
     generated_pods_are_accepted_in_the_same_qos_class(&cluster);
     assert!(!server.logs().contains("/mine.pem") && !server.logs().contains("hunter2"), "a pod's env is in the log");
@@ -41,8 +55,10 @@ fn pods_get_trust_and_none_is_broken() {
     cluster.status("company", |status| status["missedPodNames"] == json!(["shop/missed"]));
 }
 
-fn helpers_get_no_token(cluster: &ControlPlane) {
-    let pod = cluster.injects("shop", &ROOTS);
+#[test]
+fn helpers_get_no_token() {
+    let cluster = with_company("tokens");
+    let pod = cluster.injects("tokens", &ROOTS);
     assert_mentions(
         &pod["spec"]["containers"][0],
         &["kube-api-access", "/var/run/rootgraft/bundle.pem", "for/app/links"],
@@ -51,9 +67,11 @@ fn helpers_get_no_token(cluster: &ControlPlane) {
     assert!(!pod["spec"]["initContainers"].to_string().contains("kube-api-access"));
 }
 
-fn a_pod_made_the_instant_after_its_namespace_is_injected(cluster: &ControlPlane) {
+#[test]
+fn a_pod_made_the_instant_after_its_namespace_is_injected() {
+    let cluster = with_company("instant");
     for name in (0..10).map(|number| format!("instant-{number}")) {
-        cluster.namespace(&name, &json!({}));
+        cluster.namespace(&name, &json!({"company": "yes"}));
         assert_eq!(roots_of(&cluster.dry_run(&name, &pod("p")).unwrap()), ROOTS);
     }
 }
@@ -68,8 +86,9 @@ fn excluded_namespaces_get_nothing(cluster: &ControlPlane) {
     }
 }
 
-fn a_policy_whose_config_map_a_quota_blocks_is_not_applied(cluster: &ControlPlane) {
-    cluster.namespace("full", &json!({}));
+#[test]
+fn a_policy_whose_config_map_a_quota_blocks_is_not_applied() {
+    let cluster = with_company("full");
     cluster.quota("full", &json!({"count/configmaps": "0"}));
     eventually("the quota refuses", || {
         cluster.request("POST", &core("full", "configmaps?dryRun=All"), &json!({"metadata": {"name": "x"}})).status
@@ -88,13 +107,16 @@ fn a_policy_whose_config_map_a_quota_blocks_is_not_applied(cluster: &ControlPlan
     cluster.injects("full", &[ROOTS[0], "rootgraft-local-own"]);
 }
 
-fn debugging_works_twice_and_as_a_copy(cluster: &ControlPlane) {
-    let original = cluster.create(&core("shop", "pods"), &pod("debugged"));
-    let debug =
-        |flags: &[&str]| cluster.kubectl(&[&["-n", "shop", "debug", "debugged", "--profile=general"], flags].concat());
+#[test]
+fn debugging_works_twice_and_as_a_copy() {
+    let cluster = with_company("debugged");
+    let original = cluster.create(&core("debugged", "pods"), &pod("debugged"));
+    let debug = |flags: &[&str]| {
+        cluster.kubectl(&[&["-n", "debugged", "debug", "debugged", "--profile=general"], flags].concat())
+    };
     debug(&["--image=tools", "--container=first"]);
     debug(&["--image=app:1", "--container=second"]);
-    let debuggers = cluster.get(&core("shop", "pods/debugged"))["spec"]["ephemeralContainers"].take();
+    let debuggers = cluster.get(&core("debugged", "pods/debugged"))["spec"]["ephemeralContainers"].take();
     assert_eq!(items(&debuggers).len(), 2);
     for debugger in items(&debuggers) {
         assert_mentions(debugger, &["SSL_CERT_FILE"]);
@@ -102,7 +124,7 @@ fn debugging_works_twice_and_as_a_copy(cluster: &ControlPlane) {
     }
 
     debug(&["--copy-to=copy", "--set-image=app=app:2"]);
-    let copy = cluster.get(&core("shop", "pods/copy"));
+    let copy = cluster.get(&core("debugged", "pods/copy"));
     let images: Vec<_> = items(&copy["spec"]["initContainers"]).iter().map(|helper| &helper["image"]).collect();
     assert_eq!(images, ["rootgraft:test", "app:2"]);
     assert_eq!(items(&copy["spec"]["volumes"]).len(), items(&original["spec"]["volumes"]).len());

@@ -42,9 +42,6 @@ fn a_tenant_reaches_its_own_namespace_and_no_further() {
     cluster.patch(&policy_path("v1", "same"), &json!({"spec": {"dropImageCertificates": true}}));
     assert_mentions(&cluster.injects("shop", &["rootgraft-cluster-same"]), &["--drop-image-certificates"]);
 
-    a_policy_gives_its_author_no_new_power(&cluster);
-    mistakes_are_refused_and_doubts_are_warned_of(&cluster);
-
     cluster.patch(&policy_path("v1", "shop/same"), &json!({"metadata": {"finalizers": ["example.com/hold"]}}));
     server.stop();
     assert_mentions(&cluster.try_policy("v1", "shop/unjudged", &json!({})).body, &["failed calling webhook"]);
@@ -54,17 +51,36 @@ fn a_tenant_reaches_its_own_namespace_and_no_further() {
     assert_eq!(cluster.try_get(&policy_path("v1", "shop/same")).unwrap_err().status, 404);
 }
 
-fn a_policy_gives_its_author_no_new_power(cluster: &ControlPlane) {
-    cluster.kubectl(&["-n", "shop", "create", "role", "author", "--verb=*", "--resource=trustpolicies.rootgraft.dev"]);
-    cluster.kubectl(&["-n", "shop", "create", "rolebinding", "author", "--role=author", "--user=author"]);
+#[test]
+fn a_policy_gives_its_author_no_new_power() {
+    let cluster = ControlPlane::shared();
+    cluster.namespace("authors", &json!({}));
+    cluster.kubectl(&["-n", "authors", "create", "rolebinding", "owner", "--clusterrole=admin", "--user=owner"]);
+    eventually("the role is aggregated and conversion answers", || {
+        apply_as(cluster, "owner", &policy("v1alpha1", "authors/first", &json!({"secrets": [{"name": "ca"}]})))
+    });
+    cluster.kubectl(&[
+        "-n",
+        "authors",
+        "create",
+        "role",
+        "author",
+        "--verb=*",
+        "--resource=trustpolicies.rootgraft.dev",
+    ]);
+    cluster.kubectl(&["-n", "authors", "create", "rolebinding", "author", "--role=author", "--user=author"]);
     eventually("the role counts", || {
-        apply_as(cluster, "author", &policy("v1", "shop/inline", &json!({"sources": [{"inline": Ca::new("A").pem}]})))
+        apply_as(
+            cluster,
+            "author",
+            &policy("v1", "authors/inline", &json!({"sources": [{"inline": Ca::new("A").pem}]})),
+        )
     });
     let cases = [
         (
             "v1",
             json!({"sources": [{"secret": {"name": "ca"}}]}),
-            "spec.sources[0].secret: author may not get secrets/ca in namespace shop",
+            "spec.sources[0].secret: author may not get secrets/ca in namespace authors",
         ),
         ("v1alpha1", json!({"configMaps": [{"name": "c", "optional": true}]}), "may not get configmaps/c"),
         ("v1", json!({"proxy": {"http": "http://proxy:3128"}}), "spec.proxy: author may not patch deployments"),
@@ -72,20 +88,23 @@ fn a_policy_gives_its_author_no_new_power(cluster: &ControlPlane) {
         ("v1", json!({"onChange": "Rollout"}), "spec.onChange: author may not patch deployments"),
     ];
     for (version, spec, cause) in cases {
-        let object = policy(version, "shop/power", &spec);
+        let object = policy(version, "authors/power", &spec);
         assert_mentions(&apply_as(cluster, "author", &object).unwrap_err(), &[cause]);
         cluster.try_kubectl(&["--as", "owner", "create", "--dry-run=server", "-f", "-"], &object.to_string()).unwrap();
     }
-    cluster.kubectl(&["-n", "shop", "create", "role", "deployer", "--verb=patch", "--resource=deployments.apps"]);
-    cluster.kubectl(&["-n", "shop", "create", "rolebinding", "deployer", "--role=deployer", "--user=author"]);
-    let rolling = policy("v1", "shop/power", &json!({"onChange": "Rollout"}));
+    cluster.kubectl(&["-n", "authors", "create", "role", "deployer", "--verb=patch", "--resource=deployments.apps"]);
+    cluster.kubectl(&["-n", "authors", "create", "rolebinding", "deployer", "--role=deployer", "--user=author"]);
+    let rolling = policy("v1", "authors/power", &json!({"onChange": "Rollout"}));
     let refusal = eventually("the role counts", || {
         apply_as(cluster, "author", &rolling).err().filter(|refusal| !refusal.contains("patch deployments"))
     });
     assert_mentions(&refusal, &["may not patch statefulsets", "may not patch daemonsets"]);
 }
 
-fn mistakes_are_refused_and_doubts_are_warned_of(cluster: &ControlPlane) {
+#[test]
+fn mistakes_are_refused_and_doubts_are_warned_of() {
+    let cluster = ControlPlane::shared();
+    cluster.namespace("doubts", &json!({}));
     let mistakes = [
         (json!({"sources": [{"inline": "x", "secret": {"name": "s"}}]}), ["spec.sources[0]", "exactly one"]),
         (json!({"sources": [{"inline": "not a certificate"}]}), ["spec.sources[0].inline", "denied"]),
@@ -99,11 +118,11 @@ fn mistakes_are_refused_and_doubts_are_warned_of(cluster: &ControlPlane) {
     }
     let (leaf, _) = Ca::new("A").issue("example.com", Duration::ZERO);
     let doubtful =
-        policy("v1", "shop/doubtful", &json!({"sources": [{"inline": leaf}, {"configMap": {"name": "absent"}}]}))
+        policy("v1", "doubts/doubtful", &json!({"sources": [{"inline": leaf}, {"configMap": {"name": "absent"}}]}))
             .to_string();
     let warnings = eventually("the certificate has expired", || {
         let (_, warnings) = cluster.try_kubectl(&["create", "--dry-run=server", "-f", "-"], &doubtful).unwrap();
         warnings.contains("expired").then_some(warnings)
     });
-    assert_mentions(&warnings, &["ConfigMap shop/absent does not exist", "not a CA"]);
+    assert_mentions(&warnings, &["ConfigMap doubts/absent does not exist", "not a CA"]);
 }
