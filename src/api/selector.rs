@@ -8,6 +8,11 @@ use serde::{Deserialize, Serialize};
 
 pub type Labels = BTreeMap<String, String>;
 
+/// Those of an object given as JSON.
+pub fn labels_in(object: &serde_json::Value) -> Labels {
+    Labels::deserialize(&object["metadata"]["labels"]).unwrap_or_default()
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Selector {

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::inject::documents::read_file;
+use super::inject::documents::read_ca_file;
 use crate::app::{self, policies};
-use crate::certs::{self, Certificate};
+use crate::certs::Certificate;
 use crate::http::address::Address;
 use crate::http::callers::Callers;
 use crate::serving::keeper::dns_name;
@@ -109,8 +109,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn callers(authorities: &Path, names: Vec<String>) -> Result<Callers> {
-    let (name, bytes) = read_file(authorities, certs::MAX_BYTES)?;
-    let reading = certs::read(&bytes).map_err(|error| anyhow!("{name} {error}"))?;
+    let (_, reading) = read_ca_file(authorities)?;
     Callers::new(reading.bundle.iter().map(Certificate::der), names)
 }
 

@@ -105,19 +105,17 @@ impl<'a> Rules<'a> {
         }
         let rule = self.required.entry(demand.key).or_default();
         let all = || rule.demands.iter().copied().chain([demand]);
-        let common = all().flat_map(Demand::named_values).find(|value| all().all(|demand| demand.accepts(value)));
+        let suits_all = |value: &str| all().all(|demand| demand.accepts(value));
         let overlaps =
             |other: Demand| demand.patterns().any(|ours| other.patterns().any(|it| wildcards_overlap(ours, it)));
-        if common.is_none() && !all().all(overlaps) {
+        if !all().flat_map(Demand::named_values).any(suits_all) && !all().all(overlaps) {
             let objects =
                 |earlier: &Demand| !overlaps(*earlier) && !demand.named_values().any(|it| earlier.accepts(it));
             return Err(all().find(objects).or_else(|| all().next()).unwrap_or(demand).policy);
         }
         // What a demand with no default allows is never a default.
-        let mut defaults = all().filter(|demand| demand.entry.value.is_some()).flat_map(Demand::named_values);
-        let value = defaults.find(|value| all().all(|demand| demand.accepts(value)));
-        drop(defaults);
-        rule.value = value;
+        let with_default = all().filter(|demand| demand.entry.value.is_some());
+        rule.value = with_default.flat_map(Demand::named_values).find(|value| suits_all(value));
         rule.demands.push(demand);
         Ok(())
     }

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::room::{MAX_BYTES, MAX_VALUES, Room};
+use crate::certs;
 use crate::json_size::values_in;
 
 pub struct Document {
@@ -39,8 +40,15 @@ fn read_within(name: &str, bytes: &[u8], room: &mut Room) -> Result<Vec<Document
     parse(name, &text.replace("\r\n", "\n").replace('\r', "\n"), room)
 }
 
+/// A name for messages, and the certificates.
+pub fn read_ca_file(path: &Path) -> Result<(String, certs::Reading)> {
+    let (name, bytes) = read_file(path, certs::MAX_BYTES)?;
+    let reading = certs::read(&bytes).map_err(|error| anyhow!("{name} {error}"))?;
+    Ok((name, reading))
+}
+
 /// A name for messages, and the contents. It stops one byte past the limit, so that an endless file ends.
-pub fn read_file(path: &Path, limit: usize) -> Result<(String, Vec<u8>)> {
+fn read_file(path: &Path, limit: usize) -> Result<(String, Vec<u8>)> {
     let is_input = path == Path::new("-");
     let (name, mut bytes) = (if is_input { "standard input".into() } else { path.display().to_string() }, Vec::new());
     let mut read = |source: &mut dyn Read| source.take(limit as u64 + 1).read_to_end(&mut bytes);

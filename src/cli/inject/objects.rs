@@ -5,11 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::{Result, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::api::conversion::{Version, convert};
-use crate::api::selector::Labels;
+use crate::api::selector::{Labels, labels_in};
 use crate::bundle::gather::{Fetched, Files};
 use crate::labels::NAME_LABEL;
 use crate::policy::compiled::Policy;
@@ -33,7 +32,8 @@ pub fn is_trust_policy(object: &Value) -> bool {
 impl Objects {
     pub fn new(default_namespace: &str, objects: Vec<Value>) -> Self {
         let namespaces = objects.iter().rev().filter(|object| object["kind"] == "Namespace");
-        let namespaces = namespaces.map(|object| (text(&object["metadata"]["name"]).into(), labels(object))).collect();
+        let namespaces =
+            namespaces.map(|object| (text(&object["metadata"]["name"]).into(), labels_in(object))).collect();
         Self { default_namespace: default_namespace.into(), objects, namespaces }
     }
 
@@ -80,7 +80,7 @@ impl Objects {
             Reference::Secret { namespace, name } => named("Secret", namespace, name),
             Reference::Selected { kind, namespace, selector } => {
                 let kind = if *kind == SourceKind::Secret { "Secret" } else { "ConfigMap" };
-                let selected = self.all(kind).filter(|it| is_in(it, namespace) && selector.matches(&labels(it)));
+                let selected = self.all(kind).filter(|it| is_in(it, namespace) && selector.matches(&labels_in(it)));
                 let objects = selected.map(|it| Ok((text(&it["metadata"]["name"]).into(), files_of(it)?)));
                 match objects.collect::<Result<BTreeMap<_, _>, _>>() {
                     Ok(objects) => (!objects.is_empty()).then_some(Fetched::Several(objects)),
@@ -93,7 +93,7 @@ impl Objects {
                     let is_signed =
                         source.signer_name.as_ref().is_some_and(|signer| bundle["spec"]["signerName"] == *signer);
                     is_named
-                        || (is_signed && source.label_selector.as_ref().is_none_or(|it| it.matches(&labels(bundle))))
+                        || (is_signed && source.label_selector.as_ref().is_none_or(|it| it.matches(&labels_in(bundle))))
                 });
                 let file = |it: &Value| (text(&it["metadata"]["name"]).into(), text(&it["spec"]["trustBundle"]).into());
                 Some(selected.map(file).collect::<Files>()).filter(|files| !files.is_empty()).map(Fetched::Files)
@@ -120,8 +120,4 @@ fn files_of(object: &Value) -> Result<Files, String> {
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
-}
-
-fn labels(object: &Value) -> Labels {
-    Labels::deserialize(&object["metadata"]["labels"]).unwrap_or_default()
 }

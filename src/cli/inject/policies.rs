@@ -92,8 +92,7 @@ impl PolicyFiles {
 fn read_ca_files(paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<String> {
     let mut bundle = certs::CertificateSet::default();
     for path in paths {
-        let (name, bytes) = documents::read_file(path, certs::MAX_BYTES)?;
-        let reading = certs::read(&bytes).map_err(|error| anyhow!("{name} {error}"))?;
+        let (name, reading) = documents::read_ca_file(path)?;
         warnings.extend(warnings_about(&name, &reading, Timestamp::now(), false));
         bundle.merge(reading.bundle);
     }

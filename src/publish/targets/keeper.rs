@@ -7,7 +7,6 @@ use std::time::Duration;
 use futures::future::join_all;
 use kube::Client;
 use parking_lot::Mutex;
-use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -19,7 +18,7 @@ use super::planner::{GATHER, Plan, Task, stamp};
 use super::render::Renderer;
 use super::store::{Change, Collection, use_by_pods};
 use super::{Object, Step, ca_bundle};
-use crate::api::selector::Labels;
+use crate::api::selector::{Labels, labels_in};
 use crate::control::board::{Board, lane_of};
 use crate::k8s::pacer::WritePacer;
 use crate::k8s::queue::{Queue, Width, rest_of};
@@ -190,7 +189,7 @@ impl Keeper<'_> {
         let metadata = found.as_ref().map_or(&Value::Null, |found| &found["metadata"]);
         let version = metadata["resourceVersion"].as_str().unwrap_or_default();
         self.with_entry(object, |entry| entry.version = version.into());
-        let labels = Labels::deserialize(&metadata["labels"]).unwrap_or_default();
+        let labels = found.as_ref().map(labels_in).unwrap_or_default();
         let concerned = Concerned::in_namespace(&self.policies, &object.namespace);
         self.unselect(object, &concerned, found.as_ref().map(|_| &labels));
 
@@ -224,7 +223,7 @@ impl Keeper<'_> {
         }
         // Our own write is not news to the watch, yet its labels may bring another target.
         if let Change::Create(written) | Change::Replace(written) = &change {
-            let relabelled = Labels::deserialize(&written["metadata"]["labels"]).unwrap_or_default();
+            let relabelled = labels_in(written);
             let choosing = |labels| concerned.choosing(object, labels).map(|(_, target, _)| target);
             if !choosing(&relabelled).eq(choosing(&labels)) {
                 visit.again_after = Some(GATHER);

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
 use self::case::Case;
 use self::chain::Chain;
@@ -19,8 +19,7 @@ use self::targets::Target;
 use super::listing::ListedPod;
 use super::survey::Survey;
 use super::{ClusterFlags, Output};
-use crate::certs;
-use crate::cli::inject::documents::read_file;
+use crate::cli::inject::documents::read_ca_file;
 use crate::cli::print;
 use crate::inject::injected::Injected;
 
@@ -75,8 +74,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 impl Args {
     fn chain(&self) -> Result<Option<Chain>> {
         if let Some(path) = &self.chain {
-            let (name, bytes) = read_file(path, certs::MAX_BYTES)?;
-            let reading = certs::read(&bytes).map_err(|error| anyhow!("{name} {error}"))?;
+            let (_, reading) = read_ca_file(path)?;
             return Chain::unordered(reading.bundle.iter().cloned().collect(), self.server_name.as_deref()).map(Some);
         }
         self.server.as_deref().map(|address| server::chain_of(address, self.server_name.as_deref())).transpose()
