@@ -81,7 +81,8 @@ impl Lookup<'_> {
             matches = again(matches);
         }
         let patience = deadline.min(Instant::now() + WAIT_FOR_BUNDLE);
-        let may_mend = |it: &Matching| it.is_foreign && it.status.bundle_digest.is_some();
+        // A new policy's ConfigMap is written before its first status.
+        let may_mend = |it: &Matching| it.is_foreign && (it.status.bundle_digest.is_some() || it.is_new());
         while self.is_required && self.is_new_pod && matches.iter().any(may_mend) && Instant::now() < patience {
             sleep(LOOK_EVERY).await;
             matches = again(matches);
@@ -197,11 +198,13 @@ impl Found {
 }
 
 impl Matching {
+    fn is_new(&self) -> bool {
+        self.status.observed_generation == 0 && Timestamp::now().duration_since(self.policy.created) < NEW_FOR
+    }
+
     /// A pod can wait for a TrustPolicy on its node, but not as a `Projected` one.
     fn awaits_first_status(&self, may_project: bool) -> bool {
-        self.status.observed_generation == 0
-            && (self.policy.id.is_cluster() || may_project)
-            && Timestamp::now().duration_since(self.policy.created) < NEW_FOR
+        self.is_new() && (self.policy.id.is_cluster() || may_project)
     }
 
     fn offer(&self) -> Offer<'_> {
