@@ -40,7 +40,7 @@ fuzz:
 	fuzz/run
 
 bench: dist
-	$(STATIC) bench --locked --bench ratios -- $(ONLY)
+	GOGC=100 $(STATIC) bench --locked --bench ratios -- $(ONLY)
 
 dist:
 	$(STATIC) build --locked --release --bin rootgraft

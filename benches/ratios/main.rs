@@ -1,4 +1,5 @@
-//! `make bench [ONLY="admission controllers scale conversion helper"]`. Each ratio is measured side by side, in interleaved rounds.
+//! `make bench [ONLY="helper admission conversion controllers scale listing certificates"]`.
+//! Each ratio is measured side by side, in interleaved rounds.
 //! It exits with 1 if a target is missed. docs/performance.md has the method and the current figures.
 
 // The harness and the listener are borrowed whole, and a benchmark fails by panicking.
@@ -27,10 +28,12 @@ mod http {
 mod support;
 
 mod admission;
+mod certificates;
 mod controllers;
 mod conversion;
 mod fixed_reply;
 mod helper;
+mod listing;
 mod load;
 mod report;
 mod scale;
@@ -54,12 +57,14 @@ fn main() -> ExitCode {
         helper::time_inside(image.as_ref());
         return ExitCode::SUCCESS;
     }
-    let parts: [(&str, Part); 5] = [
+    let parts: [(&str, Part); 7] = [
         ("helper", helper::run),
         ("admission", admission::run),
         ("conversion", conversion::run),
         ("controllers", controllers::run),
         ("scale", scale::run),
+        ("listing", listing::run),
+        ("certificates", certificates::run),
     ];
     assert!(
         arguments.iter().all(|wanted| parts.iter().any(|(name, _)| name == wanted)),

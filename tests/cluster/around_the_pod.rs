@@ -1,30 +1,26 @@
 //! What an injected pod means for quota, for other admission plugins and for other controllers.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use crate::objects::{core, items, pod, roots_of, wanted};
 use crate::support::later_webhook::LATER;
-use crate::support::{ControlPlane, Options, eventually};
+use crate::support::{Group, Options, Served, eventually};
 
-const ROOTS: [&str; 1] = ["rootgraft-cluster-company"];
-
-#[test]
-fn helpers_cost_the_pod_nothing_that_it_could_do_without() {
+static PLATFORM: Group = Group::new(|| {
     let apiserver_flags = "--enable-admission-plugins=AlwaysPullImages".into();
-    let cluster = ControlPlane::with(&Options { apiserver_flags, ..Options::default() });
-    let _server = cluster.serve(&["--init-pull-policy=IfNotPresent", "--leave-alone=team=back*"]);
-    cluster.policy("company", &json!({}));
-    for name in ["shop", "quota", "limits", "devices", "full"] {
-        cluster.namespace(name, &json!({}));
-        cluster.injects(name, &ROOTS);
-    }
+    let flags = ["--init-pull-policy=IfNotPresent", "--leave-alone=team=back*"];
+    let cluster = Served::start(&Options { apiserver_flags, ..Options::default() }, &flags);
+    cluster.add_later_webhook();
+    cluster
+});
 
-    a_resize_frees_the_quota(&cluster);
-    helpers_are_as_small_as_the_limit_ranges_allow(&cluster);
-    a_later_webhooks_changes_do_not_undo_always_pull_images(&cluster);
-    a_limit_range_on_a_device_neither_gives_helpers_one_nor_refuses_them(&cluster);
-    other_controllers_pods_are_left_alone(&cluster);
-    a_container_with_its_own_store_has_its_variables_or_is_reported(&cluster);
+fn injecting(namespace: &str) -> Arc<Served> {
+    let cluster = PLATFORM.join();
+    let roots = cluster.namespace_with_policy(namespace, &json!({}), json!({}));
+    cluster.injects(namespace, &[&roots]);
+    cluster
 }
 
 fn sized(name: &str, requests: &Value, limits: &Value) -> Value {
@@ -37,7 +33,9 @@ fn helper_resources(pod: &Value) -> Vec<&Value> {
     items(&pod["spec"]["initContainers"]).iter().map(|helper| &helper["resources"]).collect()
 }
 
-fn a_resize_frees_the_quota(cluster: &ControlPlane) {
+#[test]
+fn a_resize_frees_the_quota() {
+    let cluster = injecting("quota");
     cluster.quota("quota", &json!({"requests.cpu": "4", "limits.cpu": "4"}));
     let size = json!({"cpu": "4", "memory": "1Gi", "example.com/gpu": "1"});
     let created = cluster.create(&core("quota", "pods"), &sized("large", &size, &size));
@@ -58,7 +56,9 @@ fn a_resize_frees_the_quota(cluster: &ControlPlane) {
     });
 }
 
-fn helpers_are_as_small_as_the_limit_ranges_allow(cluster: &ControlPlane) {
+#[test]
+fn helpers_are_as_small_as_the_limit_ranges_allow() {
+    let cluster = injecting("limits");
     let ranges = [
         ("least", json!({"type": "Container", "min": {"cpu": "200m", "memory": "100M"}})),
         ("ratio", json!({"type": "Container", "maxLimitRequestRatio": {"cpu": "1100m"}})),
@@ -76,8 +76,9 @@ fn helpers_are_as_small_as_the_limit_ranges_allow(cluster: &ControlPlane) {
     });
 }
 
-fn a_later_webhooks_changes_do_not_undo_always_pull_images(cluster: &ControlPlane) {
-    cluster.add_later_webhook();
+#[test]
+fn a_later_webhooks_changes_do_not_undo_always_pull_images() {
+    let cluster = injecting("shop");
     let changes = [
         json!({"op": "add", "path": "/spec/containers/0/resources", "value": {"limits": {"cpu": "50m"}}}),
         // It has our helpers made anew, in front of it.
@@ -98,7 +99,9 @@ fn a_later_webhooks_changes_do_not_undo_always_pull_images(cluster: &ControlPlan
     }
 }
 
-fn a_limit_range_on_a_device_neither_gives_helpers_one_nor_refuses_them(cluster: &ControlPlane) {
+#[test]
+fn a_limit_range_on_a_device_neither_gives_helpers_one_nor_refuses_them() {
+    let cluster = injecting("devices");
     let item = json!({"type": "Container", "max": {"example.com/gpu": "2"}});
     cluster.create(&core("devices", "limitranges"), &json!({"metadata": {"name": "gpu"}, "spec": {"limits": [item]}}));
     let added = json!({"op": "add", "path": "/spec/containers/-", "value": {"name": "agent", "image": "agent:1"}});
@@ -112,35 +115,50 @@ fn a_limit_range_on_a_device_neither_gives_helpers_one_nor_refuses_them(cluster:
     });
 }
 
-fn other_controllers_pods_are_left_alone(cluster: &ControlPlane) {
+#[test]
+fn other_controllers_pods_are_left_alone() {
+    let cluster = injecting("others");
     for (key, value) in [("kubevirt.io", "hotplug-disk"), ("team", "backup")] {
         let mut pod = pod(value);
         pod["metadata"]["labels"] = json!({key: value});
-        assert!(roots_of(&cluster.create(&core("shop", "pods"), &pod)).is_empty(), "{key}");
+        assert!(roots_of(&cluster.create(&core("others", "pods"), &pod)).is_empty(), "{key}");
     }
     cluster.create("/api/v1/nodes", &json!({"metadata": {"name": "worker"}}));
-    cluster.kubectl(&["-n", "shop", "debug", "node/worker", "--image=tools", "--profile=general"]);
-    let pods = cluster.get(&core("shop", "pods"));
+    cluster.kubectl(&["-n", "others", "debug", "node/worker", "--image=tools", "--profile=general"]);
+    let pods = cluster.get(&core("others", "pods"));
     assert!(items(&pods["items"]).len() == 3 && items(&pods["items"]).iter().all(|pod| roots_of(pod).is_empty()));
+    // Once a later pod has been counted, so have they.
+    cluster.pod("others", "injected", &json!({}));
+    assert_eq!(cluster.status("others", |status| status["currentPods"] == 1)["missedPods"], 0);
 }
 
-fn a_container_with_its_own_store_has_its_variables_or_is_reported(cluster: &ControlPlane) {
+fn with_own_store() -> Value {
     let mut pod = pod("own-store");
     pod["spec"]["containers"][0]["envFrom"] = json!([{"configMapRef": {"name": "settings"}}]);
     pod["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "own", "mountPath": "/etc/ssl/certs"}]);
     pod["spec"]["volumes"] = json!([{"name": "own", "emptyDir": {}}]);
-    let ours = |pod: Value| pod["spec"]["containers"][0]["envFrom"][0]["configMapRef"].clone();
+    pod
+}
 
-    let waiting = ours(cluster.create(&core("shop", "pods"), &pod));
+fn our_variables(pod: &Value) -> Value {
+    pod["spec"]["containers"][0]["envFrom"][0]["configMapRef"].clone()
+}
+
+#[test]
+fn a_container_with_its_own_store_waits_for_its_variables() {
+    let cluster = injecting("stores");
+    let waiting = our_variables(&cluster.create(&core("stores", "pods"), &with_own_store()));
     assert_eq!(waiting["optional"], false);
-    let path = core("shop", &format!("configmaps/{}", waiting["name"].as_str().unwrap()));
+    let path = core("stores", &format!("configmaps/{}", waiting["name"].as_str().unwrap()));
     assert!(eventually("it is made", || cluster.try_get(&path))["data"]["NODE_EXTRA_CA_CERTS"].is_string());
+}
 
-    eventually("it has the bundle", || cluster.bundle("full", ROOTS[0]));
+#[test]
+fn a_container_with_its_own_store_is_reported_if_a_quota_blocks_its_variables() {
+    let (cluster, pod) = (injecting("full"), with_own_store());
+    eventually("it has the bundle", || cluster.bundle("full", "rootgraft-cluster-full"));
     cluster.quota("full", &json!({"count/configmaps": "0"}));
-    eventually("the quota refuses", || ours(cluster.dry_run("full", &pod).unwrap())["optional"] == true);
+    eventually("the quota refuses", || our_variables(&cluster.dry_run("full", &pod).unwrap())["optional"] == true);
     cluster.create(&core("full", "pods"), &pod);
-    // Nor do the pods that were left alone count as missed.
-    cluster
-        .status("company", |status| status["stalePodNames"] == json!(["full/own-store"]) && status["missedPods"] == 0);
+    cluster.status("full", |status| status["stalePodNames"] == json!(["full/own-store"]) && status["missedPods"] == 0);
 }

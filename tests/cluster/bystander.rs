@@ -31,6 +31,11 @@ impl<'a> Bystander<'a> {
         let spec = json!({"selector": {"matchLabels": labels}, "template": template});
         cluster.create(DEPLOYMENTS, &json!({"metadata": {"name": "web"}, "spec": spec}));
         eventually("it has a pod", || !items(&cluster.get(&core(NAMESPACE, "pods"))["items"]).is_empty());
+        Self::resident(cluster, server)
+    }
+
+    /// The one that has moved in already.
+    pub fn resident(cluster: &'a ControlPlane, server: &'a Server) -> Self {
         Self { cluster, server }
     }
 
@@ -45,7 +50,6 @@ impl<'a> Bystander<'a> {
         let took = changed.elapsed();
         eventually("its rollout starts", || self.revision() != before);
         let peak = self.server.memory("VmHWM");
-        println!("published in {took:.1?}, restarted in {:.1?}, peak memory {peak} MiB", changed.elapsed());
         assert!(took < Duration::from_secs(10) && peak < 192, "{took:?}, {peak} MiB");
     }
 

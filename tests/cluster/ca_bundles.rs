@@ -10,24 +10,26 @@ use serde_json::{Value, json};
 use crate::support::audit::Audit;
 use crate::support::load::{TRUST_DELAY, without_failures};
 use crate::support::own_tls::{TARGETS, decode};
-use crate::support::{Ca, ControlPlane, Server, eventually};
+use crate::support::{Ca, ControlPlane, Options, Served, Server, eventually};
 
 const OUT_OF_STEP: &str = "rootgraft_ca_bundle_targets_out_of_step";
 const FIRST_BUNDLE: &str = "/webhooks/0/clientConfig/caBundle";
+const FLAGS: [&str; 2] = ["--trust-delay", TRUST_DELAY];
 
 #[test]
-fn ca_bundles_are_repaired_without_a_fight() {
+fn other_writers_are_left_in_peace() {
     let (audit, cluster) = Audit::start();
-    let servers = [cluster.serve(&["--trust-delay", TRUST_DELAY])];
-    without_failures(&cluster, &servers, || {
-        other_writers_are_left_in_peace(&cluster, &audit);
-        the_old_leaf_stays_while_a_target_refuses_the_new_ca(&cluster, &servers);
-    });
-    blanked_and_recreated_targets_are_repaired(&cluster);
-    a_rival_is_answered_less_and_less_often(&cluster, &servers[0]);
+    without_failures(&cluster, &[cluster.serve(&FLAGS)], || apply_and_edit_the_targets(&cluster, &audit));
 }
 
-fn other_writers_are_left_in_peace(cluster: &ControlPlane, audit: &Audit) {
+#[test]
+fn the_old_leaf_stays_while_a_target_refuses_the_new_ca() {
+    let cluster = ControlPlane::start();
+    let servers = [cluster.serve(&FLAGS)];
+    without_failures(&cluster, &servers, || lose_the_secret_and_a_permission(&cluster, &servers));
+}
+
+fn apply_and_edit_the_targets(cluster: &ControlPlane, audit: &Audit) {
     let before = audit.writes();
     assert!(before.contains(&"customresourcedefinitions".to_owned()));
     for flags in [&[][..], &["--server-side"], &["--server-side"], &[]] {
@@ -49,7 +51,7 @@ fn other_writers_are_left_in_peace(cluster: &ControlPlane, audit: &Audit) {
     assert_eq!(audit.writes(), before);
 }
 
-fn the_old_leaf_stays_while_a_target_refuses_the_new_ca(cluster: &ControlPlane, servers: &[Server]) {
+fn lose_the_secret_and_a_permission(cluster: &ControlPlane, servers: &[Server]) {
     let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/rootgraft";
     let rules = cluster.get(role)["rules"].take();
     let mut fewer = rules.clone();
@@ -68,7 +70,7 @@ fn the_old_leaf_stays_while_a_target_refuses_the_new_ca(cluster: &ControlPlane, 
     let old = cluster.secret("tls.crt");
     cluster.delete(&cluster.secret_path());
     eventually("the metric counts both CRDs", || servers[0].metrics().contains(&format!("{OUT_OF_STEP} 2\n")));
-    let newcomer = Server::spawn(cluster, &cluster.server_kubeconfig(), &["--trust-delay", TRUST_DELAY]);
+    let newcomer = Server::spawn(cluster, &cluster.server_kubeconfig(), &FLAGS);
     sleep(Duration::from_secs(6));
     assert!(servers[0].serves(cluster, &old));
     eventually("/readyz names the cause", || newcomer.readiness().unwrap_err().contains("cannot patch resource"));
@@ -80,14 +82,11 @@ fn the_old_leaf_stays_while_a_target_refuses_the_new_ca(cluster: &ControlPlane, 
     eventually("the metric is back at 0", || servers[0].metrics().contains(&format!("{OUT_OF_STEP} 0\n")));
 }
 
-fn blanked_and_recreated_targets_are_repaired(cluster: &ControlPlane) {
+#[test]
+fn blanked_and_recreated_targets_are_repaired() {
+    let cluster = Served::start(&Options::default(), &FLAGS);
     let expected = [cluster.secret("ca.crt")].into();
-    let mut times = Vec::new();
-    let mut repair = || {
-        let began = Instant::now();
-        eventually("the caBundle is repaired", || cluster.ca_bundles() == expected);
-        times.push(began.elapsed());
-    };
+    let repair = || eventually("the caBundle is repaired", || cluster.ca_bundles() == expected);
     for path in TARGETS {
         let is_crd = path.contains("customresourcedefinitions");
         let pointer = if is_crd { "/spec/conversion/webhook/clientConfig/caBundle" } else { FIRST_BUNDLE };
@@ -109,14 +108,12 @@ fn blanked_and_recreated_targets_are_repaired(cluster: &ControlPlane) {
         cluster.create(path.rsplit_once('/').unwrap().0, &blank);
         repair();
     }
-    times.sort();
-    println!("repairs took {times:?}");
-    // The median, since a busy machine may stall any single one. Polling alone would take 20 s.
-    assert!(times[times.len() / 2] < Duration::from_secs(5), "{times:?}");
     eventually("the webhooks answer", || cluster.admit());
 }
 
-fn a_rival_is_answered_less_and_less_often(cluster: &ControlPlane, server: &Server) {
+#[test]
+fn a_rival_is_answered_less_and_less_often() {
+    let cluster = Served::start(&Options::default(), &FLAGS);
     let theirs = Ca::new("rival").pem;
     let value = Value::from(STANDARD.encode(&theirs));
     let mut rounds = 0;
@@ -129,7 +126,7 @@ fn a_rival_is_answered_less_and_less_often(cluster: &ControlPlane, server: &Serv
     };
     eventually("the server reports the rival", || {
         fight();
-        server.logs().contains("another writer keeps changing it")
+        cluster.server.logs().contains("another writer keeps changing it")
     });
     let began = Instant::now();
     while began.elapsed() < Duration::from_secs(6) {

@@ -8,21 +8,17 @@ use crate::support::{Ca, ControlPlane, eventually};
 /// Makes the namespace, and waits until conversion answers.
 fn prepare(cluster: &ControlPlane, namespace: &str) {
     let (path, object) =
-        ("/apis/rootgraft.dev/v1alpha1/clustertrustpolicies?dryRun=All", policy("v1alpha1", "p", &json!({})));
+        ("/apis/rootgraft.dev/v1alpha1/clustertrustpolicies?dryRun=All", policy("v1alpha1", "probe", &json!({})));
     eventually("conversion answers", || cluster.request("POST", path, &object).status == 201);
     cluster.namespace(namespace, &json!({}));
 }
 
 #[test]
-fn both_versions_read_back_as_written_and_after_a_cold_start() {
+fn v1alpha1_is_served_again_after_a_cold_start_with_no_secret() {
     let cluster = ControlPlane::start();
     let mut server = cluster.serve(&[]);
     prepare(&cluster, "shop");
-    let [a, b] = ["A", "B"].map(|name| Ca::new(name).pem);
-
-    a_pasted_block_works(&cluster, &a, &b);
-
-    // A cold start, with objects that need conversion and no serving Secret.
+    cluster.policy("stored", &json!({}));
     server.stop();
     cluster.delete(&core(OWN, "secrets/rootgraft-tls"));
     let _server = cluster.serve(&[]);
@@ -31,18 +27,21 @@ fn both_versions_read_back_as_written_and_after_a_cold_start() {
     assert_eq!(items(&list["items"]).len(), 1);
 }
 
-fn a_pasted_block_works(cluster: &ControlPlane, a: &str, b: &str) {
-    cluster.source_secret("shop", "git", &json!({"wanted": a, "unwanted": Ca::new("Unwanted").pem}));
-    cluster.source_config_map("shop", "roots", &json!({"b.crt": b}));
+#[test]
+fn a_pasted_block_works_and_reads_back_as_written() {
+    let (cluster, [a, b]) = (ControlPlane::shared(), &["A", "B"].map(|name| Ca::new(name).pem));
+    prepare(cluster, "pasting");
+    cluster.source_secret("pasting", "git", &json!({"wanted": a, "unwanted": Ca::new("Unwanted").pem}));
+    cluster.source_config_map("pasting", "roots", &json!({"b.crt": b}));
     let mut block = json!({
         "dropImageCertificates": false,
         "secrets": [{"name": "git", "items": [{"key": "wanted", "path": "git.crt", "mode": 420}]}],
         "configMaps": [{"name": "roots", "optional": false}, {"name": "absent", "optional": true, "items": []}],
-        "clusterTrustBundles": [{"signerName": "example.com/ca", "labelSelector": {}, "path": "signer.crt", "optional": true}],
+        "clusterTrustBundles": [{"signerName": "example.com/pasted", "labelSelector": {}, "path": "signer.crt", "optional": true}],
     });
-    for (name, config_map) in [("shop/pasted", "rootgraft-local-pasted"), ("pasted", "rootgraft-cluster-pasted")] {
+    for (name, config_map) in [("pasting/pasted", "rootgraft-local-pasted"), ("pasted", "rootgraft-cluster-pasted")] {
         cluster.apply(&policy("v1alpha1", name, &block).to_string());
-        cluster.publishes("shop", config_map, &[a, b]);
+        cluster.publishes("pasting", config_map, &[a, b]);
         cluster.reason(name, "Published");
         let seen = cluster.get(&policy_path("v1alpha1", name));
         assert_eq!((&seen["spec"], &seen["status"]["certificates"]), (&block, &json!(2)));
@@ -53,7 +52,7 @@ fn a_pasted_block_works(cluster: &ControlPlane, a: &str, b: &str) {
             .unwrap();
         assert_eq!(cluster.get(&policy_path("v1alpha1", name))["spec"], block);
         assert_eq!(cluster.get(&policy_path("v1", name))["spec"]["publicRoots"], "Never");
-        (block["installNamespace"], block["targetNamespaces"]) = (json!("shop"), json!(["shop"]));
+        (block["installNamespace"], block["targetNamespaces"]) = (json!("pasting"), json!(["pasting"]));
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::bystander::Bystander;
 use crate::objects::{OWN, assert_mentions, core, items, pod, policy_path, roots_of};
 use crate::support::audit::Audit;
-use crate::support::{Ca, ControlPlane, Options, eventually, in_parallel};
+use crate::support::{Ca, ControlPlane, Options, eventually, heavy_load, in_parallel};
 
 fn reading(source: &str) -> Value {
     json!({"sources": [{"configMap": {"name": source}}]})
@@ -19,13 +19,11 @@ fn names_in(cluster: &ControlPlane, path: &str) -> Vec<String> {
 }
 
 #[test]
-fn hundreds_of_policies_and_config_maps_in_one_namespace_harm_no_other() {
+fn a_pod_that_names_a_thousand_of_our_config_maps_gets_none() {
     let cluster = ControlPlane::start();
     let server = cluster.serve(&[]);
     let bystander = Bystander::move_in(&cluster, &server);
     cluster.namespace("noisy", &json!({}));
-    cluster.source_config_map("noisy", "ca", &json!({"ca.pem": Ca::new("A").pem}));
-
     let mut naming = pod("naming");
     naming["metadata"]["annotations"] = json!({"rootgraft.dev/inject": "false"});
     let reference = |number| json!({"configMapRef": {"name": format!("rootgraft-variables-{number}")}});
@@ -34,7 +32,16 @@ fn hundreds_of_policies_and_config_maps_in_one_namespace_harm_no_other() {
     eventually("the log names the limit", || server.logs().contains("than the limit of 16"));
     bystander.is_served();
     assert!(names_in(&cluster, &core("noisy", "configmaps")).iter().all(|name| !name.starts_with("rootgraft-")));
+}
 
+#[test]
+fn hundreds_of_policies_in_one_namespace_harm_no_other() {
+    let cluster = ControlPlane::start();
+    let server = cluster.serve(&[]);
+    let bystander = Bystander::move_in(&cluster, &server);
+    cluster.namespace("noisy", &json!({}));
+    cluster.source_config_map("noisy", "ca", &json!({"ca.pem": Ca::new("A").pem}));
+    let _turn = heavy_load();
     (0..100).for_each(|number| cluster.policy(&format!("noisy/a{number}"), &reading("ca")));
     cluster.reason("noisy/a99", "Published");
     assert_mentions(&cluster.try_policy("v1alpha1", "noisy/more", &json!({})).body, &["limit of 100 TrustPolicies"]);
@@ -57,6 +64,7 @@ fn hundreds_of_stale_pods_delay_no_rollout_and_cost_few_status_writes() {
     cluster.policy("noisy/p", &json!({"sources": [{"inline": Ca::new("A").pem}], "onChange": "Rollout"}));
     cluster.reason("noisy/p", "Published");
     cluster.injects("noisy", &["rootgraft-local-p"]);
+    let _turn = heavy_load();
     in_parallel(400, |number| drop(cluster.create(&core("noisy", "pods"), &pod(&format!("p{number}")))));
     cluster.patch(&policy_path("v1", "noisy/p"), &json!({"spec": {"sources": [{"inline": Ca::new("B").pem}]}}));
     cluster.status("noisy/p", |status| status["stalePods"] == 400);
@@ -68,7 +76,6 @@ fn hundreds_of_stale_pods_delay_no_rollout_and_cost_few_status_writes() {
     (0..200).for_each(|number| cluster.delete(&core("noisy", &format!("pods/p{number}"))));
     cluster.status("noisy/p", |status| status["stalePods"] == 200);
     let (writes, took) = (status_writes() - before, started.elapsed());
-    println!("{writes} status writes in {took:.1?}");
     assert!(writes as u64 <= 3 + took.as_secs() / 3, "{writes} in {took:?}");
 }
 
@@ -81,6 +88,7 @@ fn a_policy_over_a_thousand_namespaces_serves_pods_at_once_and_may_flap() {
     let bystander = Bystander::move_in(&cluster, &server);
     // It would add a ServiceAccount and a ConfigMap to each namespace.
     cluster.stop_controller_manager();
+    let _turn = heavy_load();
     in_parallel(NAMESPACES, |number| {
         let labels = json!({"wide": "yes", "rootgraft.dev/required": (number % 2 == 1).to_string()});
         cluster.create("/api/v1/namespaces", &json!({"metadata": {"name": format!("n{number}"), "labels": labels}}));

@@ -71,17 +71,19 @@ fn every_example_works() {
         cluster.try_get(&core("shop", &format!("configmaps/{}", ours.as_str().unwrap())))
     });
     assert_mentions(&variables["data"], &["SSL_CERT_FILE", "HTTPS_PROXY"]);
-
-    offline_output_means_the_same_to_kubectl_and_is_left_alone(&cluster);
 }
 
-fn offline_output_means_the_same_to_kubectl_and_is_left_alone(cluster: &ControlPlane) {
+#[test]
+fn offline_output_means_the_same_to_kubectl_and_is_left_alone() {
+    let cluster = ControlPlane::shared();
+    cluster.namespace_with_policy("offline", &json!({}), json!({"sources": [{"inline": Ca::new("A").pem}]}));
+    cluster.admits_with("offline", "offline");
     let file = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/inject/awkward.yaml");
     let output = cluster.cli(&["inject", "-f", file, "--ca", CA_FILE]);
     assert!(output.status.success(), "{output:?}");
     let created = |file: &str, input: &str, dry_run: &str| -> Vec<Value> {
         let (json, _) =
-            cluster.try_kubectl(&["-n", "builds", "create", dry_run, "-o", "json", "-f", file], input).unwrap();
+            cluster.try_kubectl(&["-n", "offline", "create", dry_run, "-o", "json", "-f", file], input).unwrap();
         serde_json::Deserializer::from_str(&json).into_iter().map(Result::unwrap).collect()
     };
     let find = |objects: &[Value], kind: &str| {
@@ -97,5 +99,5 @@ fn offline_output_means_the_same_to_kubectl_and_is_left_alone(cluster: &ControlP
     let roots = roots_of(&after);
     assert!(roots.len() == 1 && roots[0].starts_with("rootgraft-offline-"), "{roots:?}");
     assert_eq!(items(&after["spec"]["initContainers"]).len(), 2);
-    assert_eq!(cluster.bundle("builds", roots[0]).unwrap(), std::fs::read_to_string(CA_FILE).unwrap());
+    assert_eq!(cluster.bundle("offline", roots[0]).unwrap(), std::fs::read_to_string(CA_FILE).unwrap());
 }

@@ -6,23 +6,20 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::objects::{assert_mentions, core, items, policy_path};
-use crate::support::{Ca, ControlPlane, INIT_IMAGE, Server, eventually, http, reserve_ports};
+use crate::support::{Ca, ControlPlane, INIT_IMAGE, Options, Served, eventually, http, reserve_ports};
 
 const ALL_CLEAR: &str = "Nothing: the pod has the current roots";
 
-fn with_policy(spec: &Value) -> (ControlPlane, Server) {
-    let cluster = ControlPlane::start();
-    let server = cluster.serve(&[]);
-    cluster.namespace("shop", &json!({}));
-    cluster.policy("p", spec);
-    cluster.admits_with("shop", "p");
-    (cluster, server)
+/// A new namespace, under a policy of its name.
+fn with_policy(namespace: &str, spec: Value) -> &'static ControlPlane {
+    let cluster = ControlPlane::shared();
+    cluster.namespace_with_policy(namespace, &json!({}), spec);
+    cluster.admits_with(namespace, namespace);
+    cluster
 }
 
-fn start(cluster: &ControlPlane, name: &str, change: &Value) -> Value {
-    let pod = cluster.pod("shop", name, change);
-    cluster.helpers_report(&pod, &json!({}));
-    pod
+fn start(cluster: &ControlPlane, namespace: &str, name: &str, change: &Value) {
+    cluster.helpers_report(&cluster.pod(namespace, name, change), &json!({}));
 }
 
 fn container(mut fields: Value) -> Value {
@@ -33,7 +30,10 @@ fn container(mut fields: Value) -> Value {
 #[test]
 fn no_cause_gets_an_all_clear_not_even_with_only_the_edit_role() {
     let proxy = json!({"https": "http://proxy.example:3128"});
-    let (cluster, _server) = with_policy(&json!({"sources": [{"inline": Ca::new("Company").pem}], "proxy": proxy}));
+    let cluster = Served::start(&Options::default(), &[]);
+    cluster.namespace("shop", &json!({}));
+    cluster.policy("p", &json!({"sources": [{"inline": Ca::new("Company").pem}], "proxy": proxy}));
+    cluster.admits_with("shop", "p");
     let editor = cluster.editor_of("shop");
     let explain = |name: &str| {
         [vec![], vec!["--kubeconfig", &editor]]
@@ -46,7 +46,7 @@ fn no_cause_gets_an_all_clear_not_even_with_only_the_edit_role() {
         }
     };
     let variable = |name: &str, value: &str| container(json!({"env": [{"name": name, "value": value}]}));
-    start(&cluster, "sound", &variable("HTTP_PROXY", "http://user:hunter2@own:1"));
+    start(&cluster, "shop", "sound", &variable("HTTP_PROXY", "http://user:hunter2@own:1"));
     for said in explain("sound") {
         assert_mentions(&said, &[ALL_CLEAR, "p: current", "CN=Company", "HTTP_PROXY=http://***@own:1"]);
     }
@@ -69,7 +69,7 @@ fn no_cause_gets_an_all_clear_not_even_with_only_the_edit_role() {
         (json!({"spec": {"os": {"name": "windows"}}}), "Windows pod"),
     ];
     for (number, (change, cause)) in cases.iter().enumerate() {
-        start(&cluster, &format!("case-{number}"), change);
+        start(&cluster, "shop", &format!("case-{number}"), change);
         names(&format!("case-{number}"), &[cause]);
     }
 
@@ -97,7 +97,7 @@ fn no_cause_gets_an_all_clear_not_even_with_only_the_edit_role() {
     cluster.patch(&policy_path("v1", "p"), &json!({"spec": {"distrust": {"fingerprints": [denied.fingerprint()]}}}));
     cluster.admits_with("shop", "p");
     names("sound", &["p: stale", "the bundle changed after the pod started"]);
-    start(&cluster, "both", &json!({}));
+    start(&cluster, "shop", "both", &json!({}));
     names("both", &["Root CN=Denied is left out, because another policy distrusts it"]);
     let status = cluster.cli(&["status", "-n", "shop", "--kubeconfig", &editor]);
     assert_eq!(status.status.code(), Some(1));
@@ -108,7 +108,7 @@ fn no_cause_gets_an_all_clear_not_even_with_only_the_edit_role() {
 
     cluster.patch(&policy_path("v1", "p"), &json!({"spec": {"sources": [{"inline": Ca::expired("Aged").pem}]}}));
     cluster.admits_with("shop", "p");
-    start(&cluster, "aged", &json!({}));
+    start(&cluster, "shop", "aged", &json!({}));
     names("aged", &["Root CN=Aged expired on 2001-"]);
     // Without a dry run, a tenant cannot know what a new pod would get.
     cluster.quota("shop", &json!({"pods": "0"}));
@@ -118,17 +118,17 @@ fn no_cause_gets_an_all_clear_not_even_with_only_the_edit_role() {
 
 #[test]
 fn workloads_and_several_names_are_explained_and_equal_pods_are_folded() {
-    let (cluster, _server) = with_policy(&json!({"sources": [{"inline": Ca::new("Company").pem}]}));
-    cluster.workload("shop", "deployments/web", &json!({"spec": {"replicas": 5}}));
-    cluster.workload("shop", "statefulsets/idle", &json!({"spec": {"replicas": 0}}));
-    start(&cluster, "one", &json!({}));
-    eventually("the pods exist", || items(&cluster.get(&core("shop", "pods"))["items"]).len() == 6);
-    let said = cluster.says(&["explain", "-n", "shop", "deploy/web", "pod/one"]);
+    let cluster = with_policy("folded", json!({"sources": [{"inline": Ca::new("Company").pem}]}));
+    cluster.workload("folded", "deployments/web", &json!({"spec": {"replicas": 5}}));
+    cluster.workload("folded", "statefulsets/idle", &json!({"spec": {"replicas": 0}}));
+    start(cluster, "folded", "one", &json!({}));
+    eventually("the pods exist", || items(&cluster.get(&core("folded", "pods"))["items"]).len() == 6);
+    let said = cluster.says(&["explain", "-n", "folded", "deploy/web", "pod/one"]);
     assert_eq!(said.matches("\nNext\n").count(), 2, "{said}");
-    assert_mentions(&said, &["Pod shop/one: current", "and 2 more: current"]);
-    assert_eq!(items(&cluster.says_json(&["explain", "-n", "shop", "Deployments.apps", "web"])["items"]).len(), 5);
+    assert_mentions(&said, &["Pod folded/one: current", "and 2 more: current"]);
+    assert_eq!(items(&cluster.says_json(&["explain", "-n", "folded", "Deployments.apps", "web"])["items"]).len(), 5);
     for (target, cause) in [("sts/idle", "has no pods"), ("service/web", "is not one of"), ("job/none", "not found")] {
-        let output = cluster.cli(&["explain", "-n", "shop", target]);
+        let output = cluster.cli(&["explain", "-n", "folded", target]);
         assert_eq!(output.status.code(), Some(1));
         assert_mentions(&String::from_utf8_lossy(&output.stderr), &[cause]);
     }
@@ -138,11 +138,11 @@ fn workloads_and_several_names_are_explained_and_equal_pods_are_folded() {
 fn it_says_why_a_server_would_be_refused() {
     let [root, later, denied, stranger] = ["Root", "Later", "Denied", "Stranger"].map(Ca::new);
     let spec = json!({"sources": [{"inline": root.pem}], "distrust": {"fingerprints": [denied.fingerprint()]}});
-    let (cluster, _server) = with_policy(&spec);
-    start(&cluster, "app", &json!({}));
+    let cluster = with_policy("calling", spec);
+    start(cluster, "calling", "app", &json!({}));
     let (intermediate, hour) = (root.intermediate("Issuing"), Duration::from_hours(1));
     let leaf = |ca: &Ca| ca.issue("localhost", hour).0;
-    let explain = |flags: &[&str]| cluster.says_json(&[&["explain", "-n", "shop", "app"], flags].concat());
+    let explain = |flags: &[&str]| cluster.says_json(&[&["explain", "-n", "calling", "app"], flags].concat());
     let judge = |chain: &[&String], name: &str| {
         std::fs::write(
             cluster.folder().join("chain"),
@@ -175,12 +175,12 @@ fn it_says_why_a_server_would_be_refused() {
     openssl.args(["60", "openssl", "s_server", "-www", "-naccept", "3", "-accept", &format!("127.0.0.1:{port}")]);
     let mut server = cluster.as_user(&mut openssl).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     eventually("it listens", || http::connect(port));
-    cluster.patch(&policy_path("v1", "p"), &json!({"spec": {"sources": [{"inline": root.pem + &later.pem}]}}));
-    cluster.admits_with("shop", "p");
+    cluster.patch(&policy_path("v1", "calling"), &json!({"spec": {"sources": [{"inline": root.pem + &later.pem}]}}));
+    cluster.admits_with("calling", "calling");
     let address = format!("localhost:{port}");
     assert_mentions(&explain(&["--server", &address])["server"], &["refused", "after the pod started"]);
-    cluster.delete(&core("shop", "pods/app"));
-    start(&cluster, "app", &json!({}));
+    cluster.delete(&core("calling", "pods/app"));
+    start(cluster, "calling", "app", &json!({}));
     assert_eq!(explain(&["--server", &address])["server"]["state"], "accepted");
     server.wait().unwrap();
     for (address, cause) in [(&*address, "refused"), ("localhost", "is not HOST:PORT")] {

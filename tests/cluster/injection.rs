@@ -10,7 +10,7 @@ use proptest::test_runner::TestRunner;
 use serde_json::{Value, json};
 
 use crate::objects::{OWN, assert_mentions, core, items, pod, roots_of};
-use crate::support::{Ca, ControlPlane, Server, eventually};
+use crate::support::{Ca, ControlPlane, Group, Options, Served, eventually};
 
 const ROOTS: [&str; 1] = ["rootgraft-cluster-company"];
 
@@ -30,21 +30,25 @@ fn with_company(namespace: &str) -> &'static ControlPlane {
     cluster
 }
 
-#[test]
-fn pods_get_trust_and_none_is_broken() {
-    let cluster = ControlPlane::start();
-    let mut server = cluster.serve(&["--log-level", "trace"]);
+static TRACED: Group = Group::new(|| {
+    let cluster = Served::start(&Options::default(), &["--log-level", "trace"]);
+    cover_the_cluster(&cluster);
+    cluster
+});
+
+fn cover_the_cluster(cluster: &ControlPlane) {
     cluster.namespace("shop", &json!({}));
-    cluster.namespace("strict", &json!({"rootgraft.dev/required": "true"}));
     cluster.policy("company", &json!({"sources": [{"inline": Ca::new("Company").pem}]}));
-    cluster.reason("company", "Published");
+    cluster.admits_with("shop", "company");
+}
+
+#[test]
+fn during_an_outage_pods_start_and_are_reported_later_unless_trust_is_required() {
+    let cluster = ControlPlane::start();
+    let mut server = cluster.serve(&[]);
+    cover_the_cluster(&cluster);
+    cluster.namespace("strict", &json!({"rootgraft.dev/required": "true"}));
     cluster.injects("strict", &ROOTS);
-
-    excluded_namespaces_get_nothing(&cluster);
-    bad_reviews_get_clear_answers(&cluster, &server);
-    generated_pods_are_accepted_in_the_same_qos_class(&cluster);
-    assert!(!server.logs().contains("/mine.pem") && !server.logs().contains("hunter2"), "a pod's env is in the log");
-
     server.stop();
     assert!(roots_of(&cluster.create(&core("shop", "pods"), &pod("missed"))).is_empty());
     assert_mentions(&cluster.dry_run("strict", &pod("p")).unwrap_err().body, &["required-pods.rootgraft.dev"]);
@@ -76,7 +80,9 @@ fn a_pod_made_the_instant_after_its_namespace_is_injected() {
     }
 }
 
-fn excluded_namespaces_get_nothing(cluster: &ControlPlane) {
+#[test]
+fn excluded_namespaces_get_nothing() {
+    let cluster = TRACED.join();
     cluster.patch(&format!("/api/v1/namespaces/{OWN}"), &json!({"metadata": {"labels": null}}));
     for namespace in ["kube-system", OWN] {
         assert!(
@@ -130,7 +136,10 @@ fn debugging_works_twice_and_as_a_copy() {
     assert_eq!(items(&copy["spec"]["volumes"]).len(), items(&original["spec"]["volumes"]).len());
 }
 
-fn bad_reviews_get_clear_answers(cluster: &ControlPlane, server: &Server) {
+#[test]
+fn bad_reviews_get_clear_answers() {
+    let cluster = &*TRACED.join();
+    let server = &cluster.server;
     for path in ["/mutate/pods", "/mutate/namespaces", "/validate/policies", "/convert"] {
         for body in ["", "{", "[]", r#"{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview"}"#] {
             assert_eq!(server.post(cluster, path, body).status, 400, "{path} {body}");
@@ -150,10 +159,13 @@ fn bad_reviews_get_clear_answers(cluster: &ControlPlane, server: &Server) {
         assert_eq!(closed["allowed"], false);
         assert_mentions(&closed["status"]["message"], &[cause]);
     }
+    assert!(!server.logs().contains("hunter2"), "a pod's env is in the log");
 }
 
 /// Each pod goes in twice: opted out, and as it is.
-fn generated_pods_are_accepted_in_the_same_qos_class(cluster: &ControlPlane) {
+#[test]
+fn generated_pods_are_accepted_in_the_same_qos_class() {
+    let cluster = TRACED.join();
     cluster.namespace("restricted", &json!({"pod-security.kubernetes.io/enforce": "restricted"}));
     for name in ["quota", "limits"] {
         cluster.namespace(name, &json!({}));
@@ -187,4 +199,5 @@ fn generated_pods_are_accepted_in_the_same_qos_class(cluster: &ControlPlane) {
     }
     assert_eq!(accepted.map(|(_, count)| count), [75; 4]);
     assert_eq!(classes.len(), 3, "{classes:?}");
+    assert!(!cluster.server.logs().contains("/mine.pem"), "a pod's env is in the log");
 }

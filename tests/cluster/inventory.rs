@@ -1,12 +1,11 @@
 //! `rootgraft pods` and `rootgraft plan`.
 
-use std::io::Read;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use serde_json::{Value, json};
 
 use crate::objects::{OWN, assert_mentions, core, items, pod, policy, policy_path};
-use crate::support::{Ca, ControlPlane, ROOTGRAFT, in_parallel, memory_of};
+use crate::support::{Ca, ControlPlane, in_parallel};
 
 fn file(cluster: &ControlPlane, contents: &impl ToString) -> String {
     let path = cluster.folder().join("input");
@@ -102,15 +101,14 @@ fn after_an_uninstall_the_pods_that_need_our_config_maps_are_leftover() {
 
 #[test]
 fn a_plan_names_what_would_change_and_changes_nothing() {
-    let cluster = ControlPlane::start();
-    let _server = cluster.serve(&[]);
+    let cluster = ControlPlane::shared();
     let [old, new] = ["Old", "New"].map(Ca::new);
     let spec = |ca: &Ca, targets: &[&str]| json!({"sources": [{"inline": ca.pem}], "targetNamespaces": targets, "onChange": "Rollout"});
     for name in ["shop", "bank", "lab"] {
         cluster.namespace(name, &json!({}));
     }
-    cluster.policy("p", &spec(&old, &["shop", "bank"]));
-    cluster.admits_with("shop", "p");
+    cluster.policy("planned", &spec(&old, &["shop", "bank"]));
+    cluster.admits_with("shop", "planned");
     cluster.workload("shop", "deployments/web", &json!({"spec": {"replicas": 2}}));
     cluster.workload(
         "shop",
@@ -120,11 +118,11 @@ fn a_plan_names_what_would_change_and_changes_nothing() {
     cluster.workload("bank", "deployments/left", &json!({}));
     cluster.workload("lab", "statefulsets/db", &json!({}));
     cluster.pod("shop", "bare", &json!({}));
-    cluster.status("p", |status| status["currentPods"] == 5);
-    let before = cluster.get(&policy_path("v1", "p"));
+    cluster.status("planned", |status| status["currentPods"] == 5);
+    let before = cluster.get(&policy_path("v1", "planned"));
 
-    let changed = policy("v1", "p", &spec(&new, &["shop", "lab", "absent"]));
-    let plan = cluster.says_json(&["plan", "-f", &file(&cluster, &changed)]);
+    let changed = policy("v1", "planned", &spec(&new, &["shop", "lab", "absent"]));
+    let plan = cluster.says_json(&["plan", "-f", &file(cluster, &changed)]);
     let change = &plan["policies"][0];
     assert_eq!(change["namespaces"], json!({"added": ["lab"], "removed": ["bank"], "kept": ["shop"]}));
     assert_eq!(
@@ -149,14 +147,14 @@ fn a_plan_names_what_would_change_and_changes_nothing() {
     let (_, warnings) = cluster.try_kubectl(&["apply", "--dry-run=server", "-f", "-"], &changed.to_string()).unwrap();
     assert_mentions(&warnings, &["namespace absent does not exist", "will restart 2 workload(s)"]);
 
-    let same = file(&cluster, &policy("v1", "p", &before["spec"]));
-    assert_mentions(&cluster.says(&["plan", "-f", &same]), &["p: unchanged", "0 pod(s) of 0 workload(s)"]);
+    let same = file(cluster, &policy("v1", "planned", &before["spec"]));
+    assert_mentions(&cluster.says(&["plan", "-f", &same]), &["planned: unchanged", "0 pod(s) of 0 workload(s)"]);
     assert_mentions(
         &cluster.says(&["plan", "--delete", "-f", &same]),
-        &["p: delete", "- root CN=Old", "5 pod(s) of 4"],
+        &["planned: delete", "- root CN=Old", "5 pod(s) of 4"],
     );
     let own =
-        file(&cluster, &policy("v1", "lab/own", &json!({"sources": [{"inline": new.pem}], "onChange": "Rollout"})));
+        file(cluster, &policy("v1", "lab/own", &json!({"sources": [{"inline": new.pem}], "onChange": "Rollout"})));
     let as_tenant = cluster.says(&["plan", "-f", &own, "--kubeconfig", &cluster.editor_of("lab")]);
     assert_mentions(&as_tenant, &["lab/own: create", "Restarted: lab/StatefulSet/db", "may not read"]);
     for (object, cause) in [
@@ -167,53 +165,26 @@ fn a_plan_names_what_would_change_and_changes_nothing() {
         (policy("v1", "q", &json!({"distrust": {"fingerprints": ["AB"]}})), "64 hexadecimal digits".into()),
         (pod("stray"), "hold no policy".into()),
     ] {
-        let output = cluster.cli(&["plan", "-f", &file(&cluster, &object)]);
+        let output = cluster.cli(&["plan", "-f", &file(cluster, &object)]);
         assert_eq!(output.status.code(), Some(1));
         assert_mentions(&String::from_utf8_lossy(&output.stderr), &[&cause]);
     }
-    assert_eq!(cluster.get(&policy_path("v1", "p"))["metadata"]["generation"], before["metadata"]["generation"]);
+    assert_eq!(cluster.get(&policy_path("v1", "planned"))["metadata"]["generation"], before["metadata"]["generation"]);
 
     let mut paused = changed.clone();
     paused["spec"]["rollout"] = json!({"paused": true});
     assert_mentions(&cluster.apply(&paused.to_string()), &["restart 2 workload(s) once spec.rollout.paused is lifted"]);
-    cluster.admits_with("shop", "p");
-    assert_mentions(&cluster.says(&["plan", "-f", &file(&cluster, &changed)]), &["2 workload(s) restarted"]);
+    cluster.admits_with("shop", "planned");
+    assert_mentions(&cluster.says(&["plan", "-f", &file(cluster, &changed)]), &["2 workload(s) restarted"]);
 }
 
 #[test]
-fn twenty_thousand_pods_are_listed_within_128_mib() {
-    const PODS: usize = 20_000;
-    let cluster = ControlPlane::start();
-    let mut server = cluster.serve(&[]);
-    cluster.policy("p", &json!({"sources": [{"inline": (0..20).map(|_| Ca::new("A").pem).collect::<String>()}]}));
-    (0..20).for_each(|number| cluster.namespace(&format!("n{number}"), &json!({})));
-    cluster.status("p", |status| status["namespaces"].as_i64() > Some(20));
-    let mut injected = cluster.admits_with("n0", "p");
-    injected["metadata"] = json!({"generateName": "app-", "annotations": injected["metadata"]["annotations"]});
-    server.stop();
-    cluster.stop_controller_manager();
-    let never = json!([{"op": "add", "path": "/webhooks/0/objectSelector", "value": {"matchLabels": {"no": "pod"}}}]);
-    cluster.patch("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/rootgraft", &never);
-    in_parallel(PODS, |number| {
-        assert_eq!(cluster.request("POST", &core(&format!("n{}", number % 20), "pods"), &injected).status, 201);
-    });
-
-    let mut command = Command::new("prlimit");
-    command.args(["--data=1073741824", ROOTGRAFT, "pods", "-A", "--state", "current", "-o", "json"]);
-    let mut child = cluster.as_user(&mut command).stdout(Stdio::piped()).spawn().unwrap();
-    let (mut stdout, mut output) = (child.stdout.take().unwrap(), Vec::new());
-    // The rest of its output does not fit in the pipe, so it is still there to be measured.
-    stdout.by_ref().take(30 << 20).read_to_end(&mut output).unwrap();
-    let peak = memory_of(child.id(), "VmHWM");
-    stdout.read_to_end(&mut output).unwrap();
-    assert!(child.wait().unwrap().success());
-    let listed: Value = serde_json::from_slice(&output).unwrap();
-    assert_eq!(items(&listed["items"]).iter().filter(|item| items(&item["roots"]).len() == 20).count(), PODS);
-    println!("the peak was {peak} MiB");
-    assert!(peak <= 128, "{peak} MiB");
-
+fn a_long_listing_shows_its_progress_on_a_terminal() {
+    let cluster = ControlPlane::shared();
+    cluster.namespace("listed", &json!({}));
+    in_parallel(250, |number| drop(cluster.create(&core("listed", "pods"), &pod(&format!("p{number}")))));
     let mut terminal = Command::new("script");
-    terminal.args(["--quiet", "--return", "--command", "rootgraft pods -n n0 >/dev/null", "/dev/null"]);
+    terminal.args(["--quiet", "--return", "--command", "rootgraft pods -n listed >/dev/null", "/dev/null"]);
     let shown = cluster.as_user(&mut terminal).output().unwrap().stdout;
-    assert_mentions(&String::from_utf8_lossy(&shown), &["Read 100 of 1000 pods"]);
+    assert_mentions(&String::from_utf8_lossy(&shown), &["Read 100 of 250 pods"]);
 }

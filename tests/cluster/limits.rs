@@ -3,24 +3,38 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::thread::{scope, sleep};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::objects::{LABEL_POLICIES, core, pod, policy_path};
-use crate::support::audit::Audit;
 use crate::support::http::{self, Reply, Tls};
-use crate::support::{Ca, ControlPlane, Server, eventually};
+use crate::support::{ControlPlane, Server, eventually, heavy_load};
 
 const MIB: usize = 1 << 20;
 const PATH: &str = "/validate/namespaces";
 
-struct Client<'a> {
-    server: &'a Server,
+/// With a replica of its own, which the API server never calls.
+struct Client {
+    server: Server,
     ca_bundle: Vec<u8>,
 }
 
-impl Client<'_> {
+/// Ordinary requests must still succeed afterwards, on a pooled connection too, and memory must stay within 256 MiB.
+fn survives(traffic: impl FnOnce(&Client)) {
+    assert!(rlimit::increase_nofile_limit(8192).unwrap() >= 8192, "these tests need 8,192 open files");
+    let cluster = ControlPlane::shared();
+    let server = Server::spawn(cluster, &cluster.server_kubeconfig(), &[]);
+    server.cap_memory();
+    eventually("it is ready", || server.readiness());
+    let client = Client { server, ca_bundle: cluster.ca_bundle() };
+    let pooled = answered(client.send(b""));
+    traffic(&client);
+    client.ordinary_requests_succeed();
+    answered(pooled);
+    assert!(client.server.memory("VmHWM") <= 256, "{} MiB", client.server.memory("VmHWM"));
+}
+
+impl Client {
     fn send(&self, bytes: &[u8]) -> Tls {
         let mut tls = self.server.handshake(&self.ca_bundle).unwrap();
         tls.write_all(bytes).unwrap();
@@ -61,180 +75,134 @@ fn assert_refusal(reply: &Reply, status: u16, cause: &str) {
     assert!(reply.status == status && reply.body.contains(cause), "{reply:?}");
 }
 
-/// None of this traffic reaches the API server, so the same minute shows that an idle server writes nothing.
-/// Policies of each kind, one with a missing source, and pods that are current, stale and missed.
-fn settle_policies_and_pods(cluster: &ControlPlane, audit: &Audit) {
-    cluster.namespace("shop", &json!({}));
-    cluster.create(&core("shop", "pods"), &pod("missed"));
-    let with_root = |name| json!({"sources": [{"inline": Ca::new(name).pem}], "onChange": "Rollout"});
-    cluster.policy("company", &with_root("Company"));
-    cluster.policy("broken", &json!({"sources": [{"secret": {"name": "absent"}}]}));
-    cluster.policy("shop/own", &with_root("Old"));
-    let labels = json!({"match": {"names": ["shop"]}, "labels": [{"key": "team", "value": "a"}], "action": "Audit"});
-    let metadata = json!({"name": "p"});
-    let labels =
-        json!({"apiVersion": "rootgraft.dev/v1", "kind": "NamespaceLabelPolicy", "metadata": metadata, "spec": labels});
-    cluster.create(LABEL_POLICIES, &labels);
-    cluster.reason("shop/own", "Published");
-    cluster.injects("shop", &["rootgraft-cluster-company", "rootgraft-local-own"]);
-    cluster.create(&core("shop", "pods"), &pod("stale"));
-    cluster.patch(&policy_path("v1", "shop/own"), &json!({"spec": with_root("New")}));
-    cluster.status("shop/own", |status| status["stalePods"] == 1 && status["missedPods"] == 1);
-    cluster.create(&core("shop", "pods"), &pod("current"));
-    cluster.reason("broken", "SourceMissing");
-    cluster.status("company", |status| status["currentPods"] == 2);
-    cluster.status("shop/own", |status| status["currentPods"] == 1);
-    eventually("the writes that these call for are made", || {
-        let writes = audit.writes();
-        sleep(Duration::from_secs(4));
-        audit.writes() == writes
+#[test]
+fn sizes_are_limited() {
+    survives(|client| {
+        assert_eq!(client.post(PATH, &padded_review(8 * MIB)).status, 200);
+        assert_refusal(&client.post(PATH, &padded_review(8 * MIB + 1)), 413, "limit of 8 MiB");
+        let announced =
+            |path, length| http::read_reply(&mut client.send(http::post_head(path, length).as_bytes())).unwrap();
+        assert_refusal(&announced("/mutate/pods", 1 << 40), 413, "limit of 8 MiB");
+        assert_refusal(&announced("/convert", 128 * MIB + 1), 413, "limit of 128 MiB");
+
+        for (length, status) in [(1000, 200), (2 * MIB, 200), (9 * MIB, 413)] {
+            let mut tls = client.send(format!("POST {PATH} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n").as_bytes());
+            let chunk = [format!("{length:x}\r\n").as_bytes(), &padded_review(length), b"\r\n0\r\n\r\n"].concat();
+            // A refusal may close the connection before the end.
+            let _ = tls.write_all(&chunk);
+            assert_eq!(http::read_reply(&mut tls).unwrap().status, status);
+        }
+        let long_header = format!("POST {PATH} HTTP/1.1\r\nX-Padding: {}\r\n\r\n", "a".repeat(100_000));
+        assert_eq!(http::read_reply(&mut client.send(long_header.as_bytes())).unwrap().status, 431);
+        assert!(client.refused("body_size") >= 4.0);
     });
 }
 
 #[test]
-fn bad_traffic_is_refused_within_256_mib_and_an_idle_minute_writes_nothing() {
-    assert!(rlimit::increase_nofile_limit(8192).unwrap() >= 4096, "this test needs 4,096 open files");
-    let (audit, cluster) = Audit::start();
-    let servers = [cluster.serve(&[]), cluster.serve(&[])];
-    cluster.settle(&servers);
-    settle_policies_and_pods(&cluster, &audit);
-    let (writes, idle_since) = (audit.writes(), Instant::now());
-    let client = Client { server: &servers[0], ca_bundle: cluster.ca_bundle() };
-    println!(
-        "idle: {} MiB, {} of them not the binary's pages",
-        servers[0].memory("VmRSS"),
-        servers[0].memory("RssAnon")
-    );
-
-    // The rest of an unoptimised binary's memory is its own code.
-    assert!(servers[0].memory("RssAnon") <= 16);
-    let mut pooled = answered(client.send(b""));
-    for scenario in [
-        sizes_are_limited,
-        malformed_requests_are_refused,
-        many_large_bodies_leave_room,
-        slow_senders_are_cut_off,
-        a_full_connection_table_still_admits_newcomers,
-        a_large_conversion_fits,
-    ] {
-        scenario(&client);
-        client.ordinary_requests_succeed();
-        println!("peak after {:?}: {} MiB", idle_since.elapsed(), servers[0].memory("VmHWM"));
-        assert!(servers[0].memory("VmHWM") <= 256);
-        // A pooled connection outlasts all of it, within the time that it may idle.
-        if idle_since.elapsed() < Duration::from_secs(100) {
-            pooled = answered(pooled);
+fn malformed_requests_are_refused() {
+    survives(|client| {
+        for path in [PATH, "/mutate/pods", "/convert"] {
+            for opening in ["[", "{\"request\":"] {
+                assert_refusal(&client.post(path, opening.repeat(200_000).as_bytes()), 400, "nested deeper");
+            }
+            assert_eq!(client.post(path, &http::namespace_review()[..90]).status, 400);
         }
-    }
-    sleep(Duration::from_mins(1).saturating_sub(idle_since.elapsed()));
-    assert_eq!(audit.writes(), writes);
-}
-
-fn sizes_are_limited(client: &Client) {
-    assert_eq!(client.post(PATH, &padded_review(8 * MIB)).status, 200);
-    assert_refusal(&client.post(PATH, &padded_review(8 * MIB + 1)), 413, "limit of 8 MiB");
-    let announced =
-        |path, length| http::read_reply(&mut client.send(http::post_head(path, length).as_bytes())).unwrap();
-    assert_refusal(&announced("/mutate/pods", 1 << 40), 413, "limit of 8 MiB");
-    assert_refusal(&announced("/convert", 128 * MIB + 1), 413, "limit of 128 MiB");
-
-    for (length, status) in [(1000, 200), (2 * MIB, 200), (9 * MIB, 413)] {
-        let mut tls = client.send(format!("POST {PATH} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n").as_bytes());
-        let chunk = [format!("{length:x}\r\n").as_bytes(), &padded_review(length), b"\r\n0\r\n\r\n"].concat();
-        // A refusal may close the connection before the end.
-        let _ = tls.write_all(&chunk);
-        assert_eq!(http::read_reply(&mut tls).unwrap().status, status);
-    }
-    let long_header = format!("POST {PATH} HTTP/1.1\r\nX-Padding: {}\r\n\r\n", "a".repeat(100_000));
-    assert_eq!(http::read_reply(&mut client.send(long_header.as_bytes())).unwrap().status, 431);
-    assert!(client.refused("body_size") >= 4.0);
-}
-
-fn malformed_requests_are_refused(client: &Client) {
-    for path in [PATH, "/mutate/pods", "/convert"] {
-        for opening in ["[", "{\"request\":"] {
-            assert_refusal(&client.post(path, opening.repeat(200_000).as_bytes()), 400, "nested deeper");
-        }
-        assert_eq!(client.post(path, &http::namespace_review()[..90]).status, 400);
-    }
-    let mut cut_off = client.send((http::post_head(PATH, 1000) + "{").as_bytes());
-    cut_off.sock.shutdown(std::net::Shutdown::Write).unwrap();
-    assert_refusal(&http::read_reply(&mut cut_off).unwrap(), 400, "cut off");
-    assert_refusal(&http::get(client.server.port, "/").unwrap(), 400, "HTTPS");
-}
-
-fn many_large_bodies_leave_room(client: &Client) {
-    // From a namespace of their own, since a flood may use up its own namespace's turns.
-    let mut review: Value = serde_json::from_slice(&http::namespace_review()).unwrap();
-    review["request"]["namespace"] = json!("noisy");
-    let body = padded(review.to_string().into(), 7 * MIB);
-    let statuses: Vec<u16> = scope(|scope| {
-        let connections: Vec<_> = (0..64).map(|_| answered(client.send(b""))).collect();
-        let body = &body;
-        // On a busy machine a refused sender may still be writing when its connection closes.
-        let send = |mut tls: Tls| scope.spawn(move || http::post(&mut tls, PATH, body).map(|reply| reply.status));
-        let senders: Vec<_> = connections.into_iter().map(send).collect();
-        while !senders.iter().all(std::thread::ScopedJoinHandle::is_finished) {
-            client.ordinary_requests_succeed();
-            sleep(Duration::from_millis(200));
-        }
-        senders.into_iter().filter_map(|sender| sender.join().unwrap().ok()).collect()
+        let mut cut_off = client.send((http::post_head(PATH, 1000) + "{").as_bytes());
+        cut_off.sock.shutdown(std::net::Shutdown::Write).unwrap();
+        assert_refusal(&http::read_reply(&mut cut_off).unwrap(), 400, "cut off");
+        assert_refusal(&http::get(client.server.port, "/").unwrap(), 400, "HTTPS");
     });
-    println!("64 bodies of 7 MiB: {statuses:?}");
-    assert!(statuses.contains(&200) && statuses.iter().all(|status| [200, 408, 429].contains(status)), "{statuses:?}");
 }
 
-fn slow_senders_are_cut_off(client: &Client) {
-    // Each makes one request first, so that it may wait for the others and all begin at once.
-    let mut in_body: Vec<Tls> = (0..800).map(|_| client.send(b"")).map(answered).collect();
-    let mut in_headers = in_body.split_off(600);
-    let mut silent: Vec<TcpStream> = (0..200).map(|_| http::connect(client.server.port).unwrap()).collect();
-    for tls in &mut in_headers {
-        tls.write_all(b"POST /convert HTTP/1.1\r\n").unwrap();
-    }
-    let bodies = [(PATH, 65_000), (PATH, 7 * MIB), ("/convert", 100 * MIB)];
-    for (tls, (path, length)) in in_body.iter_mut().zip(bodies.into_iter().cycle()) {
-        tls.write_all((http::post_head(path, length) + &" ".repeat(60_000)).as_bytes()).unwrap();
-    }
-    // A byte now and then must not buy more time.
-    eventually("the slow senders are cut off", || {
-        client.ordinary_requests_succeed();
+#[test]
+fn many_large_bodies_leave_room() {
+    let _turn = heavy_load();
+    survives(|client| {
+        // From a namespace of their own, since a flood may use up its own namespace's turns.
+        let mut review: Value = serde_json::from_slice(&http::namespace_review()).unwrap();
+        review["request"]["namespace"] = json!("noisy");
+        let body = padded(review.to_string().into(), 7 * MIB);
+        let statuses: Vec<u16> = scope(|scope| {
+            let connections: Vec<_> = (0..64).map(|_| answered(client.send(b""))).collect();
+            let body = &body;
+            // On a busy machine a refused sender may still be writing when its connection closes.
+            let send = |mut tls: Tls| scope.spawn(move || http::post(&mut tls, PATH, body).map(|reply| reply.status));
+            let senders: Vec<_> = connections.into_iter().map(send).collect();
+            while !senders.iter().all(std::thread::ScopedJoinHandle::is_finished) {
+                client.ordinary_requests_succeed();
+                sleep(Duration::from_millis(200));
+            }
+            senders.into_iter().filter_map(|sender| sender.join().unwrap().ok()).collect()
+        });
+        assert!(
+            statuses.contains(&200) && statuses.iter().all(|status| [200, 408, 429].contains(status)),
+            "{statuses:?}"
+        );
+    });
+}
+
+#[test]
+fn slow_senders_are_cut_off() {
+    survives(|client| {
+        // Each makes one request first, so that it may wait for the others and all begin at once.
+        let mut in_body: Vec<Tls> = (0..800).map(|_| client.send(b"")).map(answered).collect();
+        let mut in_headers = in_body.split_off(600);
+        let mut silent: Vec<TcpStream> = (0..200).map(|_| http::connect(client.server.port).unwrap()).collect();
         for tls in &mut in_headers {
-            let _ = tls.write_all(b"a");
+            tls.write_all(b"POST /convert HTTP/1.1\r\n").unwrap();
         }
-        client.refused("header_time") >= 200.0
-    });
-    assert!(silent.iter_mut().all(|stream| stream.read(&mut [0]).unwrap() == 0));
-    for tls in &mut in_body {
-        let reply = http::read_reply(tls).unwrap();
-        assert!([408, 429].contains(&reply.status), "{reply:?}");
-    }
-    assert!(client.refused("handshake_time") >= 200.0 && client.refused("body_time") >= 200.0);
-}
-
-fn a_full_connection_table_still_admits_newcomers(client: &Client) {
-    let _silent: Vec<_> = (0..2200).map(|_| http::connect(client.server.port).unwrap()).collect();
-    client.ordinary_requests_succeed();
-    assert!(client.refused("connections") > 0.0);
-}
-
-fn a_large_conversion_fits(client: &Client) {
-    let object = json!({
-        "apiVersion": "rootgraft.dev/v1", "kind": "TrustPolicy",
-        "metadata": {"name": "p", "annotations": {"padding": "x".repeat(10_000)}},
-        "spec": {"sources": [{"configMap": {"name": "ca"}}]},
-    });
-    let objects = vec![object.to_string(); 10_000].join(",");
-    let request = format!(r#"{{"uid": "1", "desiredAPIVersion": "rootgraft.dev/v1alpha1", "objects": [{objects}]}}"#);
-    let review =
-        format!(r#"{{"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "request": {request}}}"#);
-    let reply = scope(|scope| {
-        let conversion = scope.spawn(|| client.post("/convert", review.as_bytes()));
-        while !conversion.is_finished() {
+        let bodies = [(PATH, 65_000), (PATH, 7 * MIB), ("/convert", 100 * MIB)];
+        for (tls, (path, length)) in in_body.iter_mut().zip(bodies.into_iter().cycle()) {
+            tls.write_all((http::post_head(path, length) + &" ".repeat(60_000)).as_bytes()).unwrap();
+        }
+        // A byte now and then must not buy more time.
+        eventually("the slow senders are cut off", || {
             client.ordinary_requests_succeed();
-            sleep(Duration::from_millis(500));
+            for tls in &mut in_headers {
+                let _ = tls.write_all(b"a");
+            }
+            client.refused("header_time") >= 200.0
+        });
+        assert!(silent.iter_mut().all(|stream| stream.read(&mut [0]).unwrap() == 0));
+        for tls in &mut in_body {
+            let reply = http::read_reply(tls).unwrap();
+            assert!([408, 429].contains(&reply.status), "{reply:?}");
         }
-        conversion.join().unwrap()
+        assert!(client.refused("handshake_time") >= 200.0 && client.refused("body_time") >= 200.0);
     });
-    assert_eq!((reply.status, reply.body.matches("\"rootgraft.dev/v1alpha1\"").count()), (200, 10_000));
+}
+
+#[test]
+fn a_full_connection_table_still_admits_newcomers() {
+    survives(|client| {
+        let _silent: Vec<_> = (0..2200).map(|_| http::connect(client.server.port).unwrap()).collect();
+        client.ordinary_requests_succeed();
+        assert!(client.refused("connections") > 0.0);
+    });
+}
+
+#[test]
+fn a_large_conversion_fits() {
+    let _turn = heavy_load();
+    survives(|client| {
+        let object = json!({
+            "apiVersion": "rootgraft.dev/v1", "kind": "TrustPolicy",
+            "metadata": {"name": "p", "annotations": {"padding": "x".repeat(10_000)}},
+            "spec": {"sources": [{"configMap": {"name": "ca"}}]},
+        });
+        let objects = vec![object.to_string(); 10_000].join(",");
+        let request =
+            format!(r#"{{"uid": "1", "desiredAPIVersion": "rootgraft.dev/v1alpha1", "objects": [{objects}]}}"#);
+        let review =
+            format!(r#"{{"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "request": {request}}}"#);
+        let reply = scope(|scope| {
+            let conversion = scope.spawn(|| client.post("/convert", review.as_bytes()));
+            while !conversion.is_finished() {
+                client.ordinary_requests_succeed();
+                sleep(Duration::from_millis(500));
+            }
+            conversion.join().unwrap()
+        });
+        assert_eq!((reply.status, reply.body.matches("\"rootgraft.dev/v1alpha1\"").count()), (200, 10_000));
+    });
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::objects::{OWN, assert_mentions, core, items, policy, policy_path};
 use crate::rendered::{PROJECT, tool};
 use crate::support::{Ca, ControlPlane, eventually};
-use crate::targets::{publishing, start};
+use crate::targets::publishing;
 
 fn certificates(pem: &str) -> BTreeSet<String> {
     let bodies = pem.split("-----BEGIN CERTIFICATE-----").skip(1);
@@ -33,7 +33,7 @@ fn from_page(heading: &str, language: &str) -> String {
 
 #[test]
 fn each_form_of_source_in_a_bundle_has_its_equal_and_its_objects_are_taken_over_with_no_gap() {
-    let (cluster, _server) = start();
+    let cluster = ControlPlane::shared();
     let pems: Vec<_> = (0..9).map(|number| Ca::new(&number.to_string()).pem).collect();
     cluster.namespace("cert-manager", &json!({}));
     cluster.namespace("meshed", &json!({"mesh": "on"}));
@@ -64,7 +64,7 @@ fn each_form_of_source_in_a_bundle_has_its_equal_and_its_objects_are_taken_over_
     );
     cluster.apply(&written.to_string());
     cluster.reason("corp", "TargetFailed");
-    shell(&cluster, from_page("### Taking over", "sh").lines().find(|line| line.contains("adopt")).unwrap());
+    shell(cluster, from_page("### Taking over", "sh").lines().find(|line| line.contains("adopt")).unwrap());
     cluster.reason("corp", "Published");
 
     let taken = cluster.get(&core("meshed", "configmaps/corp"));
@@ -79,7 +79,7 @@ fn each_form_of_source_in_a_bundle_has_its_equal_and_its_objects_are_taken_over_
     let in_secret =
         STANDARD.decode(cluster.get(&core("meshed", "secrets/corp"))["data"]["ca.pem"].as_str().unwrap()).unwrap();
     assert_eq!(taken["data"]["ca.pem"], str::from_utf8(&in_secret).unwrap());
-    assert!(cluster.try_get(&core("shop", "configmaps/corp")).is_err());
+    assert!(cluster.try_get(&core("default", "configmaps/corp")).is_err());
 
     let alpha = eventually("conversion answers", || cluster.try_get(&policy_path("v1alpha1", "corp")));
     assert_eq!(cluster.request("PUT", &policy_path("v1alpha1", "corp"), &alpha).status, 200);
@@ -95,14 +95,19 @@ fn each_form_of_source_in_a_bundle_has_its_equal_and_its_objects_are_taken_over_
 }
 
 #[test]
-fn only_public_roots_and_the_api_servers_own_ca_need_no_source_of_the_users() {
-    let (cluster, _server) = start();
+fn public_roots_alone_need_no_source_of_the_users() {
+    let cluster = ControlPlane::shared();
+    cluster.namespace("browsing", &json!({}));
     let target = json!({"configMap": {"name": "public"}, "publicRoots": true});
-    cluster.policy("shop/public", &json!({"delivery": "None", "targets": [target]}));
-    cluster.reason("shop/public", "Published");
-    let pem = cluster.get(&core("shop", "configmaps/public"))["data"]["ca.crt"].take();
+    cluster.policy("browsing/public", &json!({"delivery": "None", "targets": [target]}));
+    cluster.reason("browsing/public", "Published");
+    let pem = cluster.get(&core("browsing", "configmaps/public"))["data"]["ca.crt"].take();
     assert_eq!(certificates(pem.as_str().unwrap()).len(), webpki_root_certs::TLS_SERVER_ROOT_CERTS.len());
+}
 
+#[test]
+fn a_ca_bundle_comes_from_an_issuers_secret_or_from_the_api_servers_own_ca() {
+    let cluster = ControlPlane::shared();
     cluster.add_later_webhook();
     let theirs = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/someone-else";
     cluster.patch(theirs, &json!({"metadata": {"labels": {"ca": "my-webhook"}}}));
@@ -125,14 +130,16 @@ fn only_public_roots_and_the_api_servers_own_ca_need_no_source_of_the_users() {
 
 #[test]
 fn java_8_17_and_21_and_openssl_load_each_store() {
-    let (cluster, _server) = start();
+    let cluster = ControlPlane::shared();
+    cluster.namespace("loaded", &json!({}));
     let pem = [Ca::new("A").pem, Ca::new("B").pem].concat();
     let stores = [("JKS", None), ("JKS", Some("s3 cret$")), ("PKCS12", None), ("PKCS12", Some("s3 cret$"))];
     let file = |(key, (format, password)): (usize, &(&str, _))| json!({"key": format!("s{key}"), "format": format, "password": password});
     let files: Value = stores.iter().enumerate().map(file).collect();
-    cluster.policy("shop/p", &publishing(&pem, &json!([{"secret": {"name": "ca"}, "files": files}])));
-    cluster.reason("shop/p", "Published");
-    let (data, folder) = (cluster.get(&core("shop", "secrets/ca"))["data"].take(), cluster.folder().to_str().unwrap());
+    cluster.policy("loaded/p", &publishing(&pem, &json!([{"secret": {"name": "ca"}, "files": files}])));
+    cluster.reason("loaded/p", "Published");
+    let (data, folder) =
+        (cluster.get(&core("loaded", "secrets/ca"))["data"].take(), cluster.folder().to_str().unwrap());
     tool(&["javac8", "-d", folder, &format!("{PROJECT}/tests/helper/Show.java")]).unwrap();
     for (key, (format, password)) in stores.into_iter().enumerate() {
         let path = format!("{folder}/s{key}");
@@ -149,38 +156,55 @@ fn java_8_17_and_21_and_openssl_load_each_store() {
         }
         if format == "PKCS12" {
             let shown =
-                shell(&cluster, &format!("openssl pkcs12 -in {path} -passin 'pass:{}'", password.unwrap_or_default()));
+                shell(cluster, &format!("openssl pkcs12 -in {path} -passin 'pass:{}'", password.unwrap_or_default()));
             assert_eq!(certificates(&shown), certificates(&pem));
         }
     }
-    shell(&cluster, "! openssl pkcs12 -in s3 -passin pass:wrong");
+    shell(cluster, "! openssl pkcs12 -in s3 -passin pass:wrong");
 }
 
 #[test]
 fn a_source_may_have_a_password_and_expired_roots_may_be_skipped() {
-    let (cluster, server) = start();
+    let cluster = ControlPlane::shared();
+    cluster.namespace("locked", &json!({}));
     let (pem, expired) = (Ca::new("A").pem, Ca::expired("Aged").pem);
     std::fs::write(cluster.folder().join("ca.pem"), format!("{pem}{expired}")).unwrap();
     shell(
-        &cluster,
+        cluster,
         "openssl pkcs12 -export -legacy -nokeys -in ca.pem -passout pass:hunter2 -out ca.p12; echo hunter2 >password",
     );
-    shell(&cluster, &format!("kubectl -n {OWN} create secret generic store --from-file=ca.p12 --from-file=password"));
-    let spec =
-        |source: Value| policy("v1", "p", &json!({"sources": [{"secret": source}], "skipExpired": true})).to_string();
+    shell(cluster, &format!("kubectl -n {OWN} create secret generic store --from-file=ca.p12 --from-file=password"));
+    let spec = |source: Value| {
+        policy(
+            "v1",
+            "locked",
+            &json!({"sources": [{"secret": source}], "skipExpired": true, "targetNamespaces": ["locked"]}),
+        )
+        .to_string()
+    };
     cluster.apply(&spec(json!({"name": "store", "keys": ["ca.p12"]})));
-    assert_mentions(&cluster.reason("p", "SourceInvalid"), &["key ca.p12, holds a PKCS#12 part that needs a password"]);
+    assert_mentions(
+        &cluster.reason("locked", "SourceInvalid"),
+        &["key ca.p12, holds a PKCS#12 part that needs a password"],
+    );
     cluster.apply(&spec(json!({"name": "store", "passwordKey": "absent"})));
-    assert_mentions(&cluster.reason("p", "SourceMissing"), &["has no key absent"]);
+    assert_mentions(&cluster.reason("locked", "SourceMissing"), &["has no key absent"]);
     cluster.apply(&spec(json!({"name": "store", "passwordKey": "password"})));
-    cluster.publishes("shop", "rootgraft-cluster-p", &[&pem]);
-    let status = cluster.status("p", |status| status["certificates"] == 1);
+    cluster.publishes("locked", "rootgraft-cluster-locked", &[&pem]);
+    let status = cluster.status("locked", |status| status["certificates"] == 1);
     assert!(
         items(&status["warnings"]).iter().any(|it| it.to_string().contains("1 expired certificate(s), left out")),
         "{status}"
     );
-    assert!(!server.logs().contains("hunter2") && !status.to_string().contains("hunter2"));
+    assert!(!cluster.server.logs().contains("hunter2") && !status.to_string().contains("hunter2"));
 
-    cluster.apply(&policy("v1", "p", &json!({"sources": [{"inline": expired}], "skipExpired": true})).to_string());
-    assert_mentions(&cluster.reason("p", "SourceInvalid"), &["last good bundle", "every certificate has expired"]);
+    cluster.apply(
+        &policy(
+            "v1",
+            "locked",
+            &json!({"sources": [{"inline": expired}], "skipExpired": true, "targetNamespaces": ["locked"]}),
+        )
+        .to_string(),
+    );
+    assert_mentions(&cluster.reason("locked", "SourceInvalid"), &["last good bundle", "every certificate has expired"]);
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::objects::{LABEL_POLICIES, OWN, assert_mentions, condition, items, pod, wanted};
 use crate::support::audit::Audit;
-use crate::support::{ControlPlane, eventually};
+use crate::support::{ControlPlane, Group, Options, Served, eventually, heavy_load, in_parallel};
 
 pub const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
 pub const WRITE_PATHS: [(&str, &str); 5] =
@@ -29,26 +29,36 @@ pub fn settled(cluster: &ControlPlane, policy: &str, check: impl Fn(&Value) -> b
     })
 }
 
-#[test]
-fn labels_are_added_and_defended_on_every_path() {
-    let cluster = ControlPlane::start();
-    let mut server = cluster.serve(&[]);
+/// The example, applied where a namespace already violates it, and the status that it came to.
+static BASELINE: Group<(Served, Value)> = Group::new(|| {
+    let cluster = Served::start(&Options::default(), &[]);
+    let status = apply_baseline(&cluster);
+    (cluster, status)
+});
+
+fn apply_baseline(cluster: &ControlPlane) -> Value {
     cluster.namespace("legacy", &json!({ENFORCE: "privileged"}));
     cluster.apply(include_str!("../../examples/pod-security.yaml"));
-    settled(&cluster, "storage-operator", |_| true);
-    let status = settled(&cluster, "baseline", |status| status["violating"] == 1);
+    settled(cluster, "storage-operator", |_| true);
+    settled(cluster, "baseline", |status| status["violating"] == 1)
+}
+
+#[test]
+fn existing_namespaces_are_labelled_or_reported_and_can_still_be_edited() {
+    let (cluster, status) = &*BASELINE.join();
     assert_mentions(&status["violations"], &["legacy", "privileged"]);
-    assert_eq!(labels(&cluster, "default")[ENFORCE], "baseline");
-    assert!(
-        ["kube-system", OWN].iter().all(|name| labels(&cluster, name)["pod-security.kubernetes.io/warn"].is_null())
-    );
+    assert_eq!(labels(cluster, "default")[ENFORCE], "baseline");
+    assert!(["kube-system", OWN].iter().all(|name| labels(cluster, name)["pod-security.kubernetes.io/warn"].is_null()));
     eventually("the violation is an Event", || cluster.events("LabelViolation").concat().contains("legacy"));
-
-    pod_security_follows_the_labels(&cluster);
-    no_write_path_changes_a_governed_label(&cluster);
-    mistakes_and_conflicts_show_on_apply(&cluster);
     cluster.patch(&path("legacy"), &json!({"metadata": {"labels": {"unrelated": "edit"}}}));
+}
 
+#[test]
+fn during_an_outage_only_labels_cannot_change() {
+    let cluster = ControlPlane::start();
+    let mut server = cluster.serve(&[]);
+    apply_baseline(&cluster);
+    cluster.namespace("shop", &json!({}));
     server.stop();
     assert_mentions(
         &cluster.request("PATCH", &path("shop"), &json!({"metadata": {"labels": {"a": "b"}}})).body,
@@ -60,18 +70,23 @@ fn labels_are_added_and_defended_on_every_path() {
     eventually("the namespace goes while the webhook is down", || cluster.try_get(&path("legacy")).is_err());
 }
 
-fn pod_security_follows_the_labels(cluster: &ControlPlane) {
+#[test]
+fn pod_security_follows_the_labels() {
+    let (cluster, _) = &*BASELINE.join();
     let mut privileged = pod("p");
     privileged["spec"]["containers"][0]["securityContext"] = json!({"privileged": true});
-    for name in ["shop", "storage-operator"] {
+    for name in ["apps", "storage-operator"] {
         cluster.namespace(name, &json!({}));
     }
-    assert_mentions(&cluster.dry_run("shop", &privileged).unwrap_err().body, &["violates PodSecurity"]);
+    assert_mentions(&cluster.dry_run("apps", &privileged).unwrap_err().body, &["violates PodSecurity"]);
     assert_eq!(labels(cluster, "storage-operator")[ENFORCE], "privileged");
     cluster.dry_run("storage-operator", &privileged).unwrap();
 }
 
-fn no_write_path_changes_a_governed_label(cluster: &ControlPlane) {
+#[test]
+fn no_write_path_changes_a_governed_label() {
+    let (cluster, _) = &*BASELINE.join();
+    cluster.namespace("shop", &json!({}));
     let refusal = ["NamespaceLabelPolicy baseline", ENFORCE, "baseline", "restricted", "found", "privileged"];
     let change = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "labels": {ENFORCE: "privileged"}}});
     cluster.patch(&path("shop"), &json!({"metadata": {"labels": {ENFORCE: "restricted"}}}));
@@ -104,27 +119,39 @@ fn no_write_path_changes_a_governed_label(cluster: &ControlPlane) {
     .unwrap();
 }
 
-fn mistakes_and_conflicts_show_on_apply(cluster: &ControlPlane) {
-    let demand = |value: &str| json!({"match": {"names": ["shop"]}, "labels": [{"key": ENFORCE, "value": value}], "existing": "Overwrite"});
+fn demanding(level: &str) -> Value {
+    json!({"match": {"names": ["disputed"]}, "labels": [{"key": ENFORCE, "value": level}], "existing": "Overwrite"})
+}
+
+#[test]
+fn a_mistyped_level_is_refused() {
+    let refusal = ControlPlane::shared().request("POST", LABEL_POLICIES, &policy("typo", &demanding("strict")));
+    assert_mentions(&refusal.body, &["spec.labels[0].value"]);
+}
+
+#[test]
+fn a_conflict_shows_on_apply_and_in_both_statuses() {
+    let (cluster, _) = &*BASELINE.join();
+    cluster.namespace("disputed", &json!({ENFORCE: "restricted"}));
     assert_mentions(
-        &cluster.request("POST", LABEL_POLICIES, &policy("typo", &demand("strict"))).body,
-        &["spec.labels[0].value"],
-    );
-    assert_mentions(
-        &cluster.apply(&policy("rival", &demand("privileged")).to_string()),
+        &cluster.apply(&policy("rival", &demanding("privileged")).to_string()),
         &["baseline and rival conflict", "baseline wins"],
     );
     for name in ["baseline", "rival"] {
         settled(cluster, name, |status| condition(status, "Conflict")["status"] == "True");
     }
-    assert_eq!(labels(cluster, "shop")[ENFORCE], "restricted");
-    cluster.delete(&format!("{LABEL_POLICIES}/rival"));
+    assert_eq!(labels(cluster, "disputed")[ENFORCE], "restricted");
+}
 
-    let audit = json!({"match": {"names": ["shop", "audited"]}, "labels": [{"key": "owner", "value": "nobody"}], "action": "Audit"});
+#[test]
+fn an_audit_warns_and_sets_nothing() {
+    let (cluster, names) = (ControlPlane::shared(), ["audited-old", "audited-new"]);
+    cluster.namespace(names[0], &json!({}));
+    let audit = json!({"match": {"names": names}, "labels": [{"key": "owner", "value": "nobody"}], "action": "Audit"});
     cluster.create(LABEL_POLICIES, &policy("audit", &audit));
     assert_mentions(&settled(cluster, "audit", |status| status["violating"] == 1)["violations"], &["would set"]);
-    assert_mentions(&cluster.try_kubectl(&["create", "namespace", "audited"], "").unwrap().1, &["audit: ", "owner"]);
-    assert!(["shop", "audited"].iter().all(|name| labels(cluster, name)["owner"].is_null()));
+    assert_mentions(&cluster.try_kubectl(&["create", "namespace", names[1]], "").unwrap().1, &["audit: ", "owner"]);
+    assert!(names.iter().all(|name| labels(cluster, name)["owner"].is_null()));
 }
 
 #[test]
@@ -146,12 +173,15 @@ fn a_rival_writer_is_not_fought_at_full_speed() {
 fn a_thousand_namespaces_take_one_write_each_and_a_second_pass_none() {
     let (audit, cluster) = Audit::start();
     let mut server = cluster.serve(&[]);
-    for number in 0..1000 {
+    // It would add a ServiceAccount and a ConfigMap to each namespace.
+    cluster.stop_controller_manager();
+    let _turn = heavy_load();
+    in_parallel(1000, |number| {
         cluster.create(
             "/api/v1/namespaces",
             &json!({"metadata": {"name": format!("team-{number}"), "labels": {"kept": "yes"}}}),
         );
-    }
+    });
     let spec = json!({"match": {"names": ["team-*"]}, "labels": [{"key": ENFORCE, "value": "baseline"}, {"key": "cost-centre", "value": "none"}]});
     cluster.create(LABEL_POLICIES, &policy("teams", &spec));
     // In steps, so that a busy machine needs only to make progress.

@@ -78,6 +78,14 @@ impl ControlPlane {
         self.request("POST", &core(name, "serviceaccounts"), &json!({"metadata": {"name": "default"}}));
     }
 
+    /// Makes a namespace, and a ClusterTrustPolicy of the same name for it alone. Returns that policy's ConfigMap.
+    pub fn namespace_with_policy(&self, name: &str, labels: &Value, mut spec: Value) -> String {
+        self.namespace(name, labels);
+        spec["targetNamespaces"] = json!([name]);
+        self.policy(name, &spec);
+        format!("rootgraft-cluster-{name}")
+    }
+
     /// `workload` is `deployments/NAME` or the like. `extra` is merged into it.
     pub fn workload(&self, namespace: &str, workload: &str, extra: &Value) {
         let (resource, name) = workload.split_once('/').unwrap();

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::bystander::Bystander;
 use crate::objects::{assert_mentions, core, items, pod, policy, policy_path};
-use crate::support::{Ca, ControlPlane, Server, eventually};
+use crate::support::{Ca, ControlPlane, Group, Options, Served, Server, eventually, heavy_load};
 
 fn listing(keys: usize) -> Value {
     json!({"sources": [{"configMap": {"name": "big", "keys": vec!["k"; keys]}}]})
@@ -22,30 +22,51 @@ fn review(kind: &str, object: &str) -> String {
     format!(r#"{{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","request":{request}}}"#)
 }
 
-#[test]
-fn what_is_past_a_limit_is_refused_by_name_and_harms_no_other_namespace() {
-    let cluster = ControlPlane::start();
-    let server = cluster.serve(&[]);
-    let bystander = Bystander::move_in(&cluster, &server);
+/// With a bystander, and a namespace that has a ConfigMap of 220 kB. Its tests take turns.
+static NEIGHBOURS: Group = Group::new(|| {
+    let cluster = Served::start(&Options::default(), &[]);
+    Bystander::move_in(&cluster, &cluster.server);
     cluster.namespace("noisy", &json!({}));
     let big: String = (0..420).map(|number| Ca::new(&format!("Root {number}")).pem).collect();
     assert!(big.len() > 200_000);
     cluster.source_config_map("noisy", "big", &json!({"k": big}));
+    cluster
+});
 
-    let spec = listing(20_000);
-    bystander.is_served_during(4, || {
-        assert_mentions(&dry_run(&cluster, "v1", &spec), &["20000 keys, and the limit is 2000"]);
-    });
-    // The most that is allowed, and the most that can be asked for before the reading stops.
-    assert_mentions(&dry_run(&cluster, "v1", &listing(2000)), &["\"kind\":\"TrustPolicy\""]);
-    let spec = json!({"sources": vec![json!({"configMap": {"name": "big"}}); 1000]});
-    bystander.is_served_during(4, || drop(dry_run(&cluster, "v1", &spec)));
-
-    each_limit_holds_in_both_versions(&cluster);
-    bystander.is_served_during(2, huge_reviews(&cluster, &server));
+fn beside_a_bystander(scenario: impl FnOnce(&Served, &Bystander)) {
+    let (cluster, _turn) = (NEIGHBOURS.join(), heavy_load());
+    scenario(&cluster, &Bystander::resident(&cluster, &cluster.server));
 }
 
-fn each_limit_holds_in_both_versions(cluster: &ControlPlane) {
+#[test]
+fn a_policy_with_too_many_keys_is_refused_and_harms_no_other_namespace() {
+    beside_a_bystander(|cluster, bystander| {
+        let spec = listing(20_000);
+        bystander.is_served_during(4, || {
+            assert_mentions(&dry_run(cluster, "v1", &spec), &["20000 keys, and the limit is 2000"]);
+        });
+    });
+}
+
+#[test]
+fn the_most_that_a_policy_can_ask_for_harms_no_other_namespace() {
+    beside_a_bystander(|cluster, bystander| {
+        assert_mentions(&dry_run(cluster, "v1", &listing(2000)), &["\"kind\":\"TrustPolicy\""]);
+        let spec = json!({"sources": vec![json!({"configMap": {"name": "big"}}); 1000]});
+        bystander.is_served_during(4, || drop(dry_run(cluster, "v1", &spec)));
+    });
+}
+
+#[test]
+fn huge_reviews_are_answered_and_harm_no_other_namespace() {
+    beside_a_bystander(|cluster, bystander| bystander.is_served_during(2, huge_reviews(cluster, &cluster.server)));
+}
+
+#[test]
+fn each_limit_holds_in_both_versions() {
+    let cluster = &*NEIGHBOURS.join();
+    eventually("conversion answers", || dry_run(cluster, "v1alpha1", &json!({})).contains("\"kind\":\"TrustPolicy\""));
+    let _turn = heavy_load();
     let alpha = |keys| json!({"configMaps": [{"name": "big", "items": vec![json!({"key": "k"}); keys]}]});
     let terms = vec![json!({"key": "a", "operator": "Exists"}); 201];
     let cases = [
@@ -59,6 +80,7 @@ fn each_limit_holds_in_both_versions(cluster: &ControlPlane) {
     for (version, spec, cause) in cases {
         assert_mentions(&dry_run(cluster, version, &spec), &[cause]);
     }
+    assert!(cluster.server.memory("VmHWM") < 192);
 }
 
 /// Straight to the server, since the API server would not get through them as fast.
@@ -97,6 +119,7 @@ fn a_stored_policy_past_a_limit_keeps_its_bundle_and_can_be_read_and_deleted() {
     cluster.create(&core("noisy", "pods"), &pod("app"));
 
     cluster.stop_checking_policies();
+    let _turn = heavy_load();
     cluster.patch(&policy_path("v1", "noisy/p"), &json!({"spec": listing(300_000)}));
     cluster.policy("noisy/never", &listing(2001));
     server.stop();
@@ -122,6 +145,5 @@ fn a_stored_policy_past_a_limit_keeps_its_bundle_and_can_be_read_and_deleted() {
     cluster.delete(&policy_path("v1alpha1", "noisy/p"));
     cluster.delete(&policy_path("v1", "noisy/never"));
     cluster.injects("noisy", &[]);
-    println!("peak memory {} MiB", server.memory("VmHWM"));
     assert!(server.memory("VmHWM") < 192);
 }

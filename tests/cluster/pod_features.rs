@@ -17,6 +17,10 @@ fn add_node(cluster: &ControlPlane, name: &str, system: &str, kubelet: &str) {
     cluster.create("/api/v1/nodes", &json!({"metadata": {"name": name}, "status": status}));
 }
 
+fn set_runtime(cluster: &ControlPlane, runtime: &str) {
+    cluster.patch("/api/v1/nodes/node/status", &json!({"status": {"nodeInfo": {"containerRuntimeVersion": runtime}}}));
+}
+
 /// Waits until `rootgraft status` gives this account, and returns the pod that is then made of `pod`.
 fn pod_once(cluster: &ControlPlane, account: &str, pod: &Value) -> String {
     let status = || String::from_utf8(cluster.cli(&["status"]).stdout).unwrap();
@@ -70,10 +74,10 @@ fn features_stay_off_if_the_api_server_would_refuse_them() {
 }
 
 #[test]
-fn image_volumes_need_every_runtime_and_a_platform_that_allows_them() {
+fn image_volumes_need_every_runtime_and_a_pod_without_users_of_its_own() {
     let cluster = start(true);
     add_node(&cluster, "node", "linux", "v1.35.0");
-    let mut server = cluster.serve(&[]);
+    let _server = cluster.serve(&[]);
     cluster.namespace("shop", &json!({"pod-security.kubernetes.io/enforce": "baseline"}));
     cluster.policy("company", &json!({}));
     assert!(!has_installer_once(&cluster, "on"));
@@ -82,16 +86,16 @@ fn image_volumes_need_every_runtime_and_a_platform_that_allows_them() {
     with_own_users["spec"]["hostUsers"] = false.into();
     assert!(pod_once(&cluster, "image-volumes is on", &with_own_users).contains("rootgraft-install"));
 
-    let set_runtime = |runtime: &str| {
-        cluster
-            .patch("/api/v1/nodes/node/status", &json!({"status": {"nodeInfo": {"containerRuntimeVersion": runtime}}}))
-    };
-    set_runtime("containerd://2.0.5");
+    set_runtime(&cluster, "containerd://2.0.5");
     assert!(has_installer_once(&cluster, "off, because node node has the runtime \"containerd://2.0.5\""));
     assert!(uses_files_once(&cluster, "on"));
+}
 
-    server.stop();
-    set_runtime("cri-o://1.35.0");
+#[test]
+fn image_volumes_stay_off_on_a_platform_that_forbids_them() {
+    let cluster = start(true);
+    add_node(&cluster, "node", "linux", "v1.35.0");
+    set_runtime(&cluster, "cri-o://1.35.0");
     cluster.apply(
         "apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -105,6 +109,13 @@ kind: ValidatingAdmissionPolicyBinding
 metadata: {name: platform}
 spec: {policyName: platform, validationActions: [Deny]}",
     );
+    let mut mounting = pod("app");
+    mounting["spec"]["volumes"] = json!([{"name": "image", "image": {"reference": "app:1"}}]);
+    eventually("the rule is in force", || {
+        cluster.dry_run("kube-system", &mounting).is_err_and(|refusal| refusal.body.contains("no image volumes"))
+    });
     let _server = cluster.serve(&[]);
+    cluster.namespace("shop", &json!({}));
+    cluster.policy("company", &json!({}));
     assert!(has_installer_once(&cluster, "off, because a dry run of a Pod failed"));
 }

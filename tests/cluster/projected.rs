@@ -7,22 +7,22 @@ use serde_json::{Value, json};
 use crate::objects::{OWN, assert_mentions, core, items, pod, policy_path, wanted};
 use crate::support::{Ca, ControlPlane, eventually};
 
-#[test]
-fn a_projected_pod_has_a_complete_store_that_follows_its_policies() {
-    let (cluster, ca) = (ControlPlane::start(), Ca::new("Company").pem);
-    let _server = cluster.serve(&[]);
-    cluster.namespace("shop", &json!({"pod-security.kubernetes.io/enforce": "restricted"}));
-    cluster.namespace("bank", &json!({"rootgraft.dev/required": "true"}));
-    cluster.source_config_map(OWN, "ca", &json!({"ca.crt": ca}));
-    cluster.policy("company", &json!({"delivery": "Projected", "sources": [{"configMap": {"name": "ca"}}]}));
-    cluster.reason("company", "Published");
+/// A new namespace with these labels, under a policy of its name whose source has that name too. Returns the root.
+fn projecting(namespace: &str, labels: &Value) -> (&'static ControlPlane, String) {
+    let (cluster, ca) = (ControlPlane::shared(), Ca::new("Company").pem);
+    cluster.source_config_map(OWN, namespace, &json!({"ca.crt": ca}));
+    let spec = json!({"delivery": "Projected", "sources": [{"configMap": {"name": namespace}}]});
+    cluster.namespace_with_policy(namespace, labels, spec);
+    cluster.reason(namespace, "Published");
+    eventually("pods are projected", || store_of(&cluster.dry_run(namespace, &restricted_pod("p")).ok()?));
+    (cluster, ca)
+}
 
-    let store = the_first_pod_brings_the_store(&cluster, &ca);
-    only_we_may_write_it(&cluster, &store);
-    a_change_reaches_it_and_the_pod_counts_as_refreshed(&cluster, &store, &ca);
-    a_pinned_set_has_no_public_roots(&cluster);
-    a_pod_gets_merge_where_a_quota_leaves_no_room(&cluster);
-    the_delivery_survives_v1alpha1(&cluster);
+/// Makes a pod, and waits for its store.
+fn store_for(cluster: &ControlPlane, namespace: &str, name: &str) -> String {
+    let store = store_of(&cluster.create(&core(namespace, "pods"), &restricted_pod(name))).unwrap();
+    eventually("it is made", || cluster.bundle(namespace, &store));
+    store
 }
 
 fn restricted_pod(name: &str) -> Value {
@@ -40,30 +40,40 @@ fn store_of(pod: &Value) -> Option<String> {
     names.find(|name| name.starts_with("rootgraft-projected-")).map(Into::into)
 }
 
-fn the_first_pod_brings_the_store(cluster: &ControlPlane, ca: &str) -> String {
-    let store = eventually("pods are projected", || store_of(&cluster.dry_run("shop", &restricted_pod("p")).ok()?));
-    assert_eq!(cluster.bundle("shop", &store), None);
-    let created = cluster.create(&core("shop", "pods"), &restricted_pod("first"));
+#[test]
+fn the_first_pod_brings_a_complete_store() {
+    let (cluster, ca) = projecting("complete", &json!({"pod-security.kubernetes.io/enforce": "restricted"}));
+    cluster.namespace("podless", &json!({}));
+    cluster.patch(&policy_path("v1", "complete"), &json!({"spec": {"targetNamespaces": ["complete", "podless"]}}));
+    cluster.reason("complete", "Published");
+    let store = store_of(&cluster.dry_run("complete", &restricted_pod("p")).unwrap()).unwrap();
+    assert_eq!(cluster.bundle("complete", &store), None);
+    let created = cluster.create(&core("complete", "pods"), &restricted_pod("first"));
     assert_eq!((&created["spec"]["initContainers"], created.to_string().contains("emptyDir")), (&Value::Null, false));
 
-    let found = eventually("it is made", || cluster.try_get(&core("shop", &format!("configmaps/{store}"))));
+    let found = eventually("it is made", || cluster.try_get(&core("complete", &format!("configmaps/{store}"))));
     let bundle = found["data"]["bundle.pem"].as_str().unwrap();
     let roots = bundle.matches("BEGIN CERTIFICATE").count();
-    assert!(bundle.contains(ca) && roots > 100);
+    assert!(bundle.contains(&ca) && roots > 100);
     let truststore = STANDARD.decode(found["binaryData"]["java-cacerts"].as_str().unwrap()).unwrap();
     assert_eq!(truststore[8..12], u32::try_from(roots).unwrap().to_be_bytes());
     assert_eq!(found["metadata"]["labels"]["velero.io/exclude-from-backup"], "true");
-    assert_eq!(cluster.bundle("bank", &store), None);
-
-    let copy = ["-n", "shop", "debug", "first", "--profile=restricted", "--copy-to=copy", "--set-image=app=app:2"];
-    cluster.kubectl(&copy);
-    assert_eq!(store_of(&cluster.get(&core("shop", "pods/copy"))).as_ref(), Some(&store));
-    cluster.delete(&core("shop", "pods/copy"));
-    store
+    assert_eq!(cluster.bundle("podless", &store), None);
 }
 
-fn only_we_may_write_it(cluster: &ControlPlane, store: &str) {
-    let path = core("shop", &format!("configmaps/{store}"));
+#[test]
+fn a_debug_copy_has_the_same_store() {
+    let (cluster, _) = projecting("copied", &json!({"pod-security.kubernetes.io/enforce": "restricted"}));
+    let store = store_for(cluster, "copied", "first");
+    let copy = ["-n", "copied", "debug", "first", "--profile=restricted", "--copy-to=copy", "--set-image=app=app:2"];
+    cluster.kubectl(&copy);
+    assert_eq!(store_of(&cluster.get(&core("copied", "pods/copy"))), Some(store));
+}
+
+#[test]
+fn only_we_may_write_the_store_and_it_is_restored() {
+    let (cluster, _) = projecting("defended", &json!({}));
+    let path = core("defended", &format!("configmaps/{}", store_for(cluster, "defended", "first")));
     let mut changed = cluster.get(&path);
     let original = changed["data"].take();
     assert_mentions(&cluster.request("PUT", &path, &changed).body, &["only rootgraft may"]);
@@ -71,36 +81,38 @@ fn only_we_may_write_it(cluster: &ControlPlane, store: &str) {
     eventually("it is restored", || cluster.try_get(&path).is_ok_and(|found| found["data"] == original));
 }
 
-fn a_change_reaches_it_and_the_pod_counts_as_refreshed(cluster: &ControlPlane, store: &str, old: &str) {
-    let new = Ca::new("Successor").pem;
-    cluster.patch(&core(OWN, "configmaps/ca"), &json!({"data": {"ca.crt": new}}));
-    let status = cluster.status("company", |status| status["refreshedPodNames"] == json!(["shop/first"]));
+#[test]
+fn a_change_reaches_the_store_and_the_pod_counts_as_refreshed() {
+    let ((cluster, old), new) = (projecting("fresh", &json!({})), Ca::new("Successor").pem);
+    let store = store_for(cluster, "fresh", "first");
+    cluster.patch(&core(OWN, "configmaps/fresh"), &json!({"data": {"ca.crt": new}}));
+    let status = cluster.status("fresh", |status| status["refreshedPodNames"] == json!(["fresh/first"]));
     assert_eq!((&status["refreshedPods"], &status["stalePods"]), (&json!(1), &json!(0)));
-    let bundle = cluster.bundle("shop", store).unwrap();
-    assert!(bundle.contains(&new) && !bundle.contains(old));
+    let bundle = cluster.bundle("fresh", &store).unwrap();
+    assert!(bundle.contains(&new) && !bundle.contains(&old));
 
     let said = |arguments: &[&str]| String::from_utf8(cluster.cli(arguments).stdout).unwrap();
-    assert_mentions(&said(&["explain", "-n", "shop", "first"]), &["company: refreshed", "app: injected as Projected"]);
+    assert_mentions(&said(&["explain", "-n", "fresh", "first"]), &["fresh: refreshed", "app: injected as Projected"]);
     assert_mentions(&said(&["status"]), &["1 refreshed pod(s)"]);
 
-    cluster.create(&core("shop", "pods"), &restricted_pod("second"));
-    cluster.delete(&core("shop", "pods/first"));
-    cluster.status("company", |status| ["refreshedPods", "stalePods", "missedPods"].iter().all(|it| status[it] == 0));
+    cluster.create(&core("fresh", "pods"), &restricted_pod("second"));
+    cluster.delete(&core("fresh", "pods/first"));
+    cluster.status("fresh", |status| ["refreshedPods", "stalePods", "missedPods"].iter().all(|it| status[it] == 0));
 }
 
-fn a_pinned_set_has_no_public_roots(cluster: &ControlPlane) {
-    let own = Ca::new("Bank").pem;
-    cluster.policy("bank/own", &json!({"dropImageCertificates": true, "sources": [{"inline": own}]}));
-    let store = store_of(&cluster.create(&core("bank", "pods"), &pod("at-once"))).unwrap();
-    let bundle = eventually("it is made", || cluster.bundle("bank", &store));
+#[test]
+fn a_pinned_set_has_no_public_roots() {
+    let ((cluster, _), own) = (projecting("pinned", &json!({"rootgraft.dev/required": "true"})), Ca::new("Bank").pem);
+    cluster.policy("pinned/own", &json!({"dropImageCertificates": true, "sources": [{"inline": own}]}));
+    let bundle = cluster.bundle("pinned", &store_for(cluster, "pinned", "at-once")).unwrap();
     assert!(bundle.contains(&own) && bundle.matches("BEGIN CERTIFICATE").count() == 2);
 }
 
-fn a_pod_gets_merge_where_a_quota_leaves_no_room(cluster: &ControlPlane) {
-    cluster.namespace("full", &json!({}));
-    eventually("it has the bundle", || cluster.bundle("full", "rootgraft-cluster-company"));
-    cluster.quota("full", &json!({"count/configmaps": "0"}));
-    let create = ["-n", "full", "create", "--dry-run=server", "-o", "json", "-f", "-"];
+#[test]
+fn a_pod_gets_merge_where_a_quota_leaves_no_room() {
+    let (cluster, _) = projecting("cramped", &json!({}));
+    cluster.quota("cramped", &json!({"count/configmaps": "0"}));
+    let create = ["-n", "cramped", "create", "--dry-run=server", "-o", "json", "-f", "-"];
     let (created, _) = eventually("a pod is warned", || {
         wanted(cluster.try_kubectl(&create, &pod("p").to_string()).unwrap(), |(_, warnings)| {
             warnings.contains("Merge in place of Projected") && warnings.contains("exceeded quota")
@@ -109,7 +121,12 @@ fn a_pod_gets_merge_where_a_quota_leaves_no_room(cluster: &ControlPlane) {
     assert!(created.contains("rootgraft-install") && !created.contains("rootgraft-projected-"));
 }
 
-fn the_delivery_survives_v1alpha1(cluster: &ControlPlane) {
-    cluster.patch(&policy_path("v1alpha1", "company"), &json!({"spec": {"targetNamespaces": ["shop"]}}));
-    assert_eq!(cluster.get(&policy_path("v1", "company"))["spec"]["delivery"], "Projected");
+#[test]
+fn the_delivery_survives_v1alpha1() {
+    let (cluster, _) = projecting("converted", &json!({}));
+    let change = json!({"spec": {"targetNamespaces": ["converted", "converted-too"]}});
+    eventually("conversion answers", || {
+        cluster.request("PATCH", &policy_path("v1alpha1", "converted"), &change).status == 200
+    });
+    assert_eq!(cluster.get(&policy_path("v1", "converted"))["spec"]["delivery"], "Projected");
 }

@@ -20,22 +20,21 @@ fn holder(cluster: &ControlPlane) -> Value {
 }
 
 #[test]
-fn replicas_come_and_go_and_outlast_the_api_server() {
+fn a_replica_stops_in_order_and_another_takes_over() {
     let cluster = ControlPlane::start();
-    system_pods_and_ours_need_no_webhook(&cluster);
     let mut first = cluster.serve(&["--shutdown-delay", "6s", "--log-format", "json"]);
     eventually("the first replica leads", || leads(&first));
     // This kubeconfig trusts a certificate that is both the API server's own and marked as a CA.
     let mut second = Server::spawn(&cluster, &cluster.kubeconfig(), &[]);
     second.join_service();
     assert!(!leads(&second));
-    without_failures(&cluster, std::slice::from_ref(&second), || a_replica_stops_in_order(&cluster, &mut first));
+    without_failures(&cluster, std::slice::from_ref(&second), || stop_during_a_request(&cluster, &mut first));
     eventually("the second replica leads", || leads(&second));
-    cached_answers_go_on_without_the_api_server(&cluster, &second);
-    a_cold_start_needs_no_lease_and_no_secret(&cluster, second);
 }
 
-fn system_pods_and_ours_need_no_webhook(cluster: &ControlPlane) {
+#[test]
+fn system_pods_and_ours_need_no_webhook() {
+    let cluster = ControlPlane::start();
     assert!(cluster.admit().is_err());
     let ours = "/api/v1/namespaces/rootgraft-system/pods";
     eventually("the Deployment's pods are admitted", || cluster.get(ours)["items"].as_array().unwrap().len() == 2);
@@ -45,7 +44,7 @@ fn system_pods_and_ours_need_no_webhook(cluster: &ControlPlane) {
     });
 }
 
-fn a_replica_stops_in_order(cluster: &ControlPlane, server: &mut Server) {
+fn stop_during_a_request(cluster: &ControlPlane, server: &mut Server) {
     let (identity, bundle) = (holder(cluster), cluster.ca_bundle());
     let review = http::namespace_review();
     let _idle = server.handshake(&bundle).unwrap();
@@ -70,7 +69,11 @@ fn a_replica_stops_in_order(cluster: &ControlPlane, server: &mut Server) {
     assert!(messages.ends_with(&["gave up the Lease".into(), "stopped".into()]), "{messages:?}");
 }
 
-fn cached_answers_go_on_without_the_api_server(cluster: &ControlPlane, server: &Server) {
+#[test]
+fn cached_answers_go_on_without_the_api_server() {
+    let cluster = ControlPlane::start();
+    let server = &cluster.serve(&[]);
+    eventually("it leads", || leads(server));
     let bundle = cluster.ca_bundle();
     cluster.signal_api_server("STOP");
     eventually("the replica stops leading", || !leads(server));
@@ -84,7 +87,11 @@ fn cached_answers_go_on_without_the_api_server(cluster: &ControlPlane, server: &
     eventually("it repairs again", || cluster.ca_bundle() == bundle);
 }
 
-fn a_cold_start_needs_no_lease_and_no_secret(cluster: &ControlPlane, last: Server) {
+#[test]
+fn a_cold_start_needs_no_lease_and_no_secret() {
+    let cluster = &ControlPlane::start();
+    let last = cluster.serve(&[]);
+    eventually("it leads", || leads(&last));
     let old_version = "/apis/rootgraft.dev/v1alpha1/namespaces/default/trustpolicies";
     let source = json!({"metadata": {"name": "ca"}, "data": {"ca.crt": Ca::new("corp").pem}});
     cluster.create("/api/v1/namespaces/default/configmaps", &source);
@@ -92,7 +99,7 @@ fn a_cold_start_needs_no_lease_and_no_secret(cluster: &ControlPlane, last: Serve
         "apiVersion": "rootgraft.dev/v1alpha1", "kind": "TrustPolicy",
         "metadata": {"name": "old"}, "spec": {"configMaps": [{"name": "ca"}]},
     });
-    cluster.create(old_version, &policy);
+    eventually("conversion answers", || cluster.request("POST", old_version, &policy).status == 201);
     drop(last);
     cluster.delete(&cluster.secret_path());
 

@@ -1,12 +1,44 @@
 //! A namespace labelled `rootgraft.dev/required` gets no pod that lacks a matching policy's trust.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
-use crate::objects::{OWN, assert_mentions, core, pod, policy_path, roots_of};
-use crate::support::{Ca, ControlPlane, eventually};
+use crate::objects::{OWN, assert_mentions, condition, core, pod, policy_path, roots_of};
+use crate::support::{Ca, ControlPlane, Group, Options, Served, eventually};
 
-fn strict(cluster: &ControlPlane, name: &str) {
-    cluster.namespace(name, &json!({"rootgraft.dev/required": "true"}));
+const ROOTS: &str = "rootgraft-cluster-company";
+
+static COMPANY: Group = Group::new(|| {
+    let cluster = Served::start(&Options::default(), &[]);
+    let scope = json!({"matchLabels": {"company": "yes"}});
+    cluster.policy("company", &json!({"namespaceSelector": scope, "sources": [{"inline": Ca::new("A").pem}]}));
+    cluster.namespace("lenient", &json!({"company": "yes"}));
+    cluster.admits_with("lenient", "company");
+    cluster
+});
+
+fn required() -> Value {
+    json!({"rootgraft.dev/required": "true"})
+}
+
+/// A new namespace that requires the trust of `company`.
+fn strict(namespace: &str) -> Arc<Served> {
+    let cluster = COMPANY.join();
+    cluster.namespace(namespace, &json!({"rootgraft.dev/required": "true", "company": "yes"}));
+    eventually("it has the bundle", || cluster.bundle(namespace, ROOTS));
+    cluster.injects(namespace, &[ROOTS]);
+    cluster
+}
+
+/// The same, but its quota of ConfigMaps was there first, and Kubernetes has used one.
+fn with_quota(namespace: &str, config_maps: &str) -> Arc<Served> {
+    let cluster = COMPANY.join();
+    cluster.namespace(namespace, &required());
+    eventually("Kubernetes has made its own", || cluster.try_get(&core(namespace, "configmaps/kube-root-ca.crt")));
+    cluster.quota(namespace, &json!({"configmaps": config_maps}));
+    cluster.patch(&format!("/api/v1/namespaces/{namespace}"), &json!({"metadata": {"labels": {"company": "yes"}}}));
+    cluster
 }
 
 fn changed(change: &Value) -> Value {
@@ -27,49 +59,23 @@ fn refuses(cluster: &ControlPlane, namespace: &str, pod: &Value, cause: &str) {
 }
 
 #[test]
-fn each_obstacle_is_a_refusal_and_opting_out_is_not() {
-    let cluster = ControlPlane::start();
-    let _server = cluster.serve(&[]);
-    cluster.namespace("lenient", &json!({}));
-    for (name, config_maps) in [("strict", None), ("full", Some("1")), ("tight", Some("2"))] {
-        strict(&cluster, name);
-        eventually("Kubernetes has made its own", || cluster.try_get(&core(name, "configmaps/kube-root-ca.crt")));
-        config_maps.inspect(|count| cluster.quota(name, &json!({"configmaps": count})));
-    }
-
-    cluster.policy("company", &json!({"sources": [{"configMap": {"name": "ca"}}]}));
-    refuses(&cluster, "strict", &pod("app"), "ClusterTrustPolicy company is not applied: it has no bundle yet");
-    assert!(roots_of(&cluster.dry_run("lenient", &pod("app")).unwrap()).is_empty());
-    pods_that_are_left_alone_on_purpose_are_admitted(&cluster);
-
+fn a_policy_with_no_bundle_is_a_refusal_until_it_has_one() {
+    let cluster = COMPANY.join();
+    cluster.namespace("early", &required());
+    cluster.namespace("early-lenient", &json!({}));
+    let sources = json!([{"configMap": {"name": "ca"}}]);
+    cluster.policy("early", &json!({"targetNamespaces": ["early", "early-lenient"], "sources": sources}));
+    refuses(&cluster, "early", &pod("app"), "ClusterTrustPolicy early is not applied: it has no bundle yet");
+    assert!(roots_of(&cluster.dry_run("early-lenient", &pod("app")).unwrap()).is_empty());
     cluster.source_config_map(OWN, "ca", &json!({"ca.pem": Ca::new("A").pem}));
-    cluster.injects("strict", &["rootgraft-cluster-company"]);
-    refuses(&cluster, "full", &pod("app"), "exceeded quota");
-
-    let with_sources = with_container(json!({"envFrom": [{"secretRef": {"name": "own"}}]}));
-    eventually("the bundle takes the last place", || cluster.bundle("tight", "rootgraft-cluster-company"));
-    cluster.injects("tight", &["rootgraft-cluster-company"]);
-    refuses(&cluster, "tight", &with_sources, "the ConfigMap rootgraft-variables-");
-    for (namespace, is_optional) in [("strict", false), ("lenient", true)] {
-        let admitted = cluster.dry_run(namespace, &with_sources).unwrap();
-        assert_eq!(admitted["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["optional"], is_optional);
-    }
-
-    let mounts = json!([{"name": "host", "mountPath": "/etc"}, {"name": "host", "mountPath": "/var/run"}]);
-    refuses(&cluster, "strict", &with_container(json!({"volumeMounts": mounts})), "no place for a trust store");
-    let crowded = |count| {
-        let containers: Value =
-            (0..count).map(|number| json!({"name": format!("c{number}"), "image": "app:1"})).collect();
-        changed(&json!({"spec": {"containers": containers}}))
-    };
-    assert_eq!(roots_of(&cluster.dry_run("strict", &crowded(256)).unwrap()).len(), 1);
-    refuses(&cluster, "strict", &crowded(257), "257 containers, and the limit is 256");
-    assert!(roots_of(&cluster.dry_run("lenient", &crowded(257)).unwrap()).is_empty());
-
-    policies_that_cannot_be_applied_are_refusals(&cluster);
+    cluster.injects("early", &["rootgraft-cluster-early"]);
 }
 
-fn pods_that_are_left_alone_on_purpose_are_admitted(cluster: &ControlPlane) {
+#[test]
+fn pods_that_are_left_alone_on_purpose_are_admitted() {
+    let cluster = COMPANY.join();
+    cluster.namespace_with_policy("spared", &required(), json!({"sources": [{"configMap": {"name": "absent"}}]}));
+    refuses(&cluster, "spared", &pod("app"), "it has no bundle yet");
     let huge: Value = (0..2000).map(|number| json!({"name": format!("c{number}"), "image": "app:1"})).collect();
     let opted_out = json!({"annotations": {"rootgraft.dev/inject": "false"}});
     for change in [
@@ -79,25 +85,93 @@ fn pods_that_are_left_alone_on_purpose_are_admitted(cluster: &ControlPlane) {
         json!({"spec": {"os": {"name": "windows"}}}),
         json!({"spec": {"containers": [{"name": "istio-proxy", "image": "proxy:1"}]}}),
     ] {
-        assert!(roots_of(&cluster.dry_run("strict", &changed(&change)).unwrap()).is_empty());
+        assert!(roots_of(&cluster.dry_run("spared", &changed(&change)).unwrap()).is_empty());
     }
 }
 
-fn policies_that_cannot_be_applied_are_refusals(cluster: &ControlPlane) {
-    // The pod would start with what an earlier policy of the same name left behind.
-    cluster.policy("strict/own", &json!({}));
-    cluster.injects("strict", &["rootgraft-cluster-company", "rootgraft-local-own"]);
-    cluster.create(&core("strict", "pods"), &pod("keeper"));
-    cluster.reason("strict/own", "Published");
-    cluster.delete(&policy_path("v1", "strict/own"));
-    cluster.policy("strict/own", &json!({"sources": [{"secret": {"name": "absent"}}]}));
-    refuses(cluster, "strict", &pod("app"), "its bundle has not reached the namespace");
-    cluster.delete(&policy_path("v1", "strict/own"));
+#[test]
+fn a_quota_with_no_room_for_the_bundle_is_a_refusal() {
+    refuses(&with_quota("full", "1"), "full", &pod("app"), "exceeded quota");
+}
 
+fn with_sources() -> Value {
+    with_container(json!({"envFrom": [{"secretRef": {"name": "own"}}]}))
+}
+
+#[test]
+fn a_quota_with_no_room_for_the_variables_is_a_refusal() {
+    let cluster = with_quota("tight", "2");
+    eventually("the bundle takes the last place", || cluster.bundle("tight", ROOTS));
+    cluster.injects("tight", &[ROOTS]);
+    refuses(&cluster, "tight", &with_sources(), "the ConfigMap rootgraft-variables-");
+}
+
+#[test]
+fn a_container_waits_for_its_variables() {
+    let cluster = strict("waiting");
+    for (namespace, is_optional) in [("waiting", false), ("lenient", true)] {
+        let admitted = cluster.dry_run(namespace, &with_sources()).unwrap();
+        assert_eq!(admitted["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["optional"], is_optional);
+    }
+}
+
+#[test]
+fn a_container_with_no_place_for_a_store_is_a_refusal() {
+    let mounts = json!([{"name": "host", "mountPath": "/etc"}, {"name": "host", "mountPath": "/var/run"}]);
+    let covered = with_container(json!({"volumeMounts": mounts}));
+    refuses(&strict("covered"), "covered", &covered, "no place for a trust store");
+}
+
+#[test]
+fn too_many_containers_are_a_refusal() {
+    let cluster = strict("crowded");
+    let crowded = |count| {
+        let containers: Value =
+            (0..count).map(|number| json!({"name": format!("c{number}"), "image": "app:1"})).collect();
+        changed(&json!({"spec": {"containers": containers}}))
+    };
+    assert_eq!(roots_of(&cluster.dry_run("crowded", &crowded(256)).unwrap()).len(), 1);
+    refuses(&cluster, "crowded", &crowded(257), "257 containers, and the limit is 256");
+    assert!(roots_of(&cluster.dry_run("lenient", &crowded(257)).unwrap()).is_empty());
+}
+
+#[test]
+fn a_pod_that_comes_between_a_new_policys_config_map_and_its_status_is_admitted() {
+    let cluster = strict("prompt");
+    for name in ["a", "b", "c"].map(|name| format!("prompt/{name}")) {
+        cluster.policy(&name, &json!({"sources": [{"inline": Ca::new("A").pem}]}));
+        let is_ready = || condition(&cluster.get(&policy_path("v1", &name))["status"], "Ready")["status"] == "True";
+        // Without pauses, since the gap is a tenth of a second.
+        eventually("it is published", || {
+            (0..200).any(|_| {
+                cluster.dry_run("prompt", &pod("app")).unwrap();
+                is_ready()
+            })
+        });
+    }
+}
+
+#[test]
+fn what_an_earlier_policy_of_the_same_name_left_behind_is_a_refusal() {
+    let cluster = strict("reused");
+    cluster.policy("reused/own", &json!({}));
+    cluster.reason("reused/own", "Published");
+    cluster.injects("reused", &[ROOTS, "rootgraft-local-own"]);
+    cluster.create(&core("reused", "pods"), &pod("keeper"));
+    cluster.status("reused/own", |status| status["currentPods"] == 1);
+    cluster.delete(&policy_path("v1", "reused/own"));
+    cluster.policy("reused/own", &json!({"sources": [{"secret": {"name": "absent"}}]}));
+    refuses(&cluster, "reused", &pod("app"), "its bundle has not reached the namespace");
+}
+
+#[test]
+fn an_invalid_policy_is_a_refusal_of_the_pods_that_it_matches() {
+    let cluster = Served::start(&Options::default(), &[]);
+    cluster.namespace("strict", &required());
     cluster.stop_checking_policies();
     let for_some = json!({"matchLabels": {"some": "pods"}});
     cluster.policy("strict/invalid", &json!({"podSelector": for_some, "proxy": {"http": "proxy:3128"}}));
     let matching = changed(&json!({"metadata": {"labels": {"some": "pods"}}}));
-    refuses(cluster, "strict", &matching, "TrustPolicy strict/invalid is not applied: it is invalid");
+    refuses(&cluster, "strict", &matching, "TrustPolicy strict/invalid is not applied: it is invalid");
     eventually("other pods are admitted", || cluster.dry_run("strict", &pod("app")));
 }

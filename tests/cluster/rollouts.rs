@@ -62,7 +62,6 @@ fn workloads_restart_once_for_each_real_change() {
     for left_alone in ["deployments/paused", "deployments/shy", "statefulsets/canary"] {
         assert_eq!(revision(&cluster, left_alone), Value::Null);
     }
-    the_helpers_report_beats_admissions_digest(&cluster, &bare, &status["bundleDigest"]);
 
     // GitOps takes our annotation off, the leader changes, and the source is touched without changing.
     cluster.patch(&path("deployments/reverted"), &json!({"spec": {"template": {"metadata": {"annotations": null}}}}));
@@ -83,9 +82,15 @@ fn workloads_restart_once_for_each_real_change() {
     assert_eq!(cluster.get(&core("shop", "pods/bare"))["metadata"]["uid"], bare["metadata"]["uid"]);
 }
 
-fn the_helpers_report_beats_admissions_digest(cluster: &ControlPlane, bare: &Value, digest: &Value) {
-    let is_stale = |status: &Value| items(&status["stalePodNames"]).contains(&json!("shop/bare"));
-    cluster.status("shop/p", is_stale);
-    cluster.helpers_report(bare, &json!({"bundles": {"rootgraft-local-p": digest}}));
-    cluster.status("shop/p", |status| !is_stale(status));
+#[test]
+fn the_helpers_report_beats_admissions_digest() {
+    let (cluster, root) = (ControlPlane::shared(), |name| json!({"sources": [{"inline": Ca::new(name).pem}]}));
+    let config_map = cluster.namespace_with_policy("reported", &json!({}), root("A"));
+    cluster.admits_with("reported", "reported");
+    let bare = cluster.create(&core("reported", "pods"), &pod("bare"));
+    cluster.patch(&policy_path("v1", "reported"), &json!({"spec": root("B")}));
+    let is_stale = |status: &Value| items(&status["stalePodNames"]).contains(&json!("reported/bare"));
+    let digest = cluster.status("reported", is_stale)["bundleDigest"].take();
+    cluster.helpers_report(&bare, &json!({"bundles": {config_map: digest}}));
+    cluster.status("reported", |status| !is_stale(status));
 }

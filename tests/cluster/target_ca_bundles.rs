@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use crate::objects::{OWN, assert_mentions, core, pod, policy_path};
 use crate::rendered::MUTATING;
 use crate::support::later_webhook::LATER;
-use crate::support::{Ca, ControlPlane, Options, eventually};
-use crate::targets::{ALL_KINDS, granting_all, publishing, start};
+use crate::support::{ALL_TARGETS, Ca, ControlPlane, Options, eventually};
+use crate::targets::{publishing, start};
 
 const THEIRS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/someone-else";
 
@@ -121,22 +121,22 @@ fn only_the_ca_bundle_is_written_and_it_is_never_emptied() {
 
 #[test]
 fn a_cluster_trust_bundle_is_written_on_the_version_that_is_served() {
-    let (cluster, _server) = start();
+    let cluster = ControlPlane::shared();
     let pem = Ca::new("A").pem;
     let read = || cluster.try_kubectl(&["get", "clustertrustbundle", "corp", "-o", "jsonpath={.spec.trustBundle}"], "");
-    cluster.policy("p", &publishing(&pem, &json!([{"clusterTrustBundle": {"name": "corp"}}])));
-    cluster.reason("p", "Published");
+    cluster.policy("bundled", &publishing(&pem, &json!([{"clusterTrustBundle": {"name": "corp"}}])));
+    cluster.reason("bundled", "Published");
     assert_eq!(read().unwrap().0, pem);
     cluster.kubectl(&["delete", "clustertrustbundle", "corp", "--wait=false"]);
     eventually("it is put back", read);
-    cluster.patch(&policy_path("v1", "p"), &json!({"spec": {"targets": null}}));
+    cluster.patch(&policy_path("v1", "bundled"), &json!({"spec": {"targets": null}}));
     eventually("it goes", || read().is_err());
 }
 
 #[test]
 fn a_cluster_without_cluster_trust_bundles_is_named_as_the_cause() {
-    let cluster = ControlPlane::with(&Options { trust_bundles: false, ..granting_all() });
-    let _server = cluster.serve(&ALL_KINDS);
+    let cluster = ControlPlane::with(&Options { trust_bundles: false, ..Options::granting_all_targets() });
+    let _server = cluster.serve(&ALL_TARGETS);
     cluster.policy("p", &publishing(&Ca::new("A").pem, &json!([{"clusterTrustBundle": {"name": "corp"}}])));
     assert_mentions(&cluster.reason("p", "TargetFailed"), &["does not serve the ClusterTrustBundle API"]);
     cluster.patch(&policy_path("v1", "p"), &json!({"spec": {"targets": [{"configMap": {"name": "corp"}}]}}));

@@ -6,20 +6,11 @@ use serde_json::{Value, json};
 
 use crate::objects::{OWN, assert_mentions, core, policy, policy_path, wanted};
 use crate::support::audit::Audit;
-use crate::support::{Ca, ControlPlane, Options, Server, eventually, in_parallel};
-
-pub const ALL_KINDS: [&str; 2] = ["--targets", "config-maps,secrets,cluster-trust-bundles,ca-bundles"];
-
-pub fn granting_all() -> Options {
-    Options {
-        components: &["targets-secrets", "targets-cluster-trust-bundles", "targets-ca-bundles"],
-        ..Options::default()
-    }
-}
+use crate::support::{ALL_TARGETS, Ca, ControlPlane, Options, Server, eventually, heavy_load, in_parallel};
 
 pub fn start() -> (ControlPlane, Server) {
-    let cluster = ControlPlane::with(&granting_all());
-    let server = cluster.serve(&ALL_KINDS);
+    let cluster = ControlPlane::with(&Options::granting_all_targets());
+    let server = cluster.serve(&ALL_TARGETS);
     cluster.namespace("shop", &json!({}));
     (cluster, server)
 }
@@ -62,7 +53,7 @@ fn an_object_that_we_made_follows_its_policy_and_goes_with_it_unless_a_pod_mount
     cluster.patch(&core(OWN, "configmaps/source"), &json!({"data": {"ca.pem": "damaged"}}));
     cluster.reason("p", "SourceInvalid");
     server.stop();
-    server = cluster.serve(&ALL_KINDS);
+    server = cluster.serve(&ALL_TARGETS);
     cluster.status("p", |status| status["targetProblems"].to_string().contains("stays as it is"));
     assert_eq!(cluster.get(&shop)["data"], json!({"ca.crt": a}));
     cluster.patch(&core(OWN, "configmaps/source"), &json!({"data": {"ca.pem": b}}));
@@ -76,7 +67,7 @@ fn an_object_that_we_made_follows_its_policy_and_goes_with_it_unless_a_pod_mount
     assert_eq!(cluster.get(&shop)["data"], json!({"ca.crt": b, "new.pem": b}));
     server.stop();
     cluster.delete(&policy_path("v1", "p"));
-    let _server = cluster.serve(&ALL_KINDS);
+    let _server = cluster.serve(&ALL_TARGETS);
     eventually("what no pod mounts goes", || cluster.try_get(&bank).is_err());
     std::thread::sleep(Duration::from_secs(2));
     assert_eq!(cluster.get(&shop)["data"], json!({"ca.crt": b, "new.pem": b}));
@@ -127,32 +118,39 @@ fn what_is_someone_elses_is_left_alone_and_reported() {
 
 #[test]
 fn a_label_that_one_target_sets_brings_the_target_that_selects_it() {
-    let (cluster, _server) = start();
+    let cluster = ControlPlane::shared();
+    cluster.namespace("chain", &json!({}));
     let (pem, labels) = (Ca::new("A").pem, json!({"fill": "me"}));
     let filling = json!({"configMap": {"selector": {"matchLabels": labels}}, "files": [{"key": "more.pem"}]});
     let making = json!({"configMap": {"name": "ca"}, "metadata": {"labels": labels}});
-    cluster.policy("shop/p", &publishing(&pem, &json!([making, filling])));
-    holds(&cluster, &core("shop", "configmaps/ca"), "more.pem", Some(&pem));
+    cluster.policy("chain/p", &publishing(&pem, &json!([making, filling])));
+    holds(cluster, &core("chain", "configmaps/ca"), "more.pem", Some(&pem));
+}
 
+#[test]
+fn an_object_that_cannot_hold_all_of_its_files_is_reported() {
+    let (cluster, pem) = (ControlPlane::shared(), Ca::new("A").pem);
+    cluster.namespace("bulky", &json!({}));
     let large = |target| {
         let files: Vec<_> = (0..10).map(|file| json!({"key": format!("{target}-{file}")})).collect();
         json!({"configMap": {"name": "large"}, "publicRoots": true, "files": files})
     };
-    cluster.policy("shop/large", &publishing(&pem, &(0..20).map(large).collect()));
-    assert_mentions(&cluster.reason("shop/large", "TargetFailed"), &["shop/large cannot hold all of its files"]);
+    cluster.policy("bulky/large", &publishing(&pem, &(0..20).map(large).collect()));
+    assert_mentions(&cluster.reason("bulky/large", "TargetFailed"), &["bulky/large cannot hold all of its files"]);
 }
 
 #[test]
 fn a_rival_is_not_fought_at_full_speed() {
-    let (cluster, _server) = start();
-    let (pem, path) = (Ca::new("A").pem, core("shop", "configmaps/ca"));
-    cluster.policy("shop/p", &publishing(&pem, &json!([{"configMap": {"name": "ca"}}])));
+    let cluster = ControlPlane::shared();
+    cluster.namespace("fought", &json!({}));
+    let (pem, path) = (Ca::new("A").pem, core("fought", "configmaps/ca"));
+    cluster.policy("fought/p", &publishing(&pem, &json!([{"configMap": {"name": "ca"}}])));
     for _ in 0..11 {
-        holds(&cluster, &path, "ca.crt", Some(&pem));
+        holds(cluster, &path, "ca.crt", Some(&pem));
         cluster.patch(&path, &json!({"data": {"ca.crt": "rival"}}));
     }
-    assert_mentions(&cluster.reason("shop/p", "TargetFailed"), &["by another writer"]);
-    cluster.reason("shop/p", "Published");
+    assert_mentions(&cluster.reason("fought/p", "TargetFailed"), &["by another writer"]);
+    cluster.reason("fought/p", "Published");
 }
 
 #[test]
@@ -222,9 +220,10 @@ fn an_author_cannot_write_through_a_target_what_they_could_not_write_themselves(
 #[test]
 fn a_change_reaches_a_thousand_namespaces_with_one_write_each() {
     const NAMESPACES: usize = 1000;
-    let (audit, cluster) = Audit::with(&granting_all());
-    let mut server = cluster.serve(&ALL_KINDS);
+    let (audit, cluster) = Audit::with(&Options::granting_all_targets());
+    let mut server = cluster.serve(&ALL_TARGETS);
     cluster.stop_controller_manager();
+    let _turn = heavy_load();
     in_parallel(NAMESPACES, |number| {
         cluster
             .create("/api/v1/namespaces", &json!({"metadata": {"name": format!("n{number}"), "labels": {"a": "b"}}}));
@@ -254,7 +253,7 @@ fn a_change_reaches_a_thousand_namespaces_with_one_write_each() {
     assert_eq!(since(start)[..2], [NAMESPACES; 2]);
     let (start, peak) = (audit.writes().len(), server.memory("VmHWM"));
     server.stop();
-    server = cluster.serve(&ALL_KINDS);
+    server = cluster.serve(&ALL_TARGETS);
     // A policy's objects are looked at in turn, so one that is added now comes after all the others.
     eventually("it leads", || server.metric("rootgraft_policy_ready") > 0.0);
     assert_eq!(since(start), [0, 0, 0]);
@@ -262,6 +261,5 @@ fn a_change_reaches_a_thousand_namespaces_with_one_write_each() {
     cluster.status("p", |status| status["targets"] == 2 * NAMESPACES + 2);
     assert_eq!(since(start), [1, 1, 1]);
     let peak = peak.max(server.memory("VmHWM"));
-    println!("the peak with targets was {peak} MiB");
-    assert!(peak <= 96);
+    assert!(peak <= 96, "{peak} MiB");
 }

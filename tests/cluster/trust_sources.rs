@@ -2,32 +2,22 @@
 
 use std::net::TcpListener;
 use std::process::Command;
-use std::time::Instant;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use crate::objects::{OWN, assert_mentions, core, pod, policy, policy_path};
-use crate::support::{Ca, ControlPlane, Options, eventually};
+use crate::support::{Ca, ControlPlane, Options, Served, eventually};
 
 #[test]
-fn bundles_follow_their_sources_and_outlive_them() {
+fn the_last_good_bundle_outlives_its_source_and_the_server() {
     let cluster = ControlPlane::start();
-    let mut server = cluster.serve(&["--log-level", "trace"]);
-    cluster.namespace("shop", &json!({"trust": "yes"}));
-    let [a, b] = ["A", "B"].map(|name| Ca::new(name).pem);
-
-    each_kind_of_source_moves_the_bundle(&cluster, &a, &b);
-    config_maps_are_guarded_and_restored(&cluster, &a);
-    let key = a_private_key_goes_nowhere(&cluster, &a);
-
-    cluster.source_config_map(OWN, "fragile", &json!({"root.pem": a}));
-    let scope = json!({"matchLabels": {"trust": "yes"}});
-    cluster.policy(
-        "fragile",
-        &json!({"namespaceSelector": scope, "sources": [{"configMap": {"name": "fragile", "keys": ["root.pem"]}}]}),
-    );
+    let mut server = cluster.serve(&[]);
+    cluster.namespace("shop", &json!({}));
+    let pem = Ca::new("A").pem;
+    cluster.source_config_map(OWN, "fragile", &json!({"root.pem": pem}));
+    cluster.policy("fragile", &json!({"sources": [{"configMap": {"name": "fragile", "keys": ["root.pem"]}}]}));
     cluster.reason("fragile", "Published");
     cluster.patch(&core(OWN, "configmaps/fragile"), &json!({"data": {"root.pem": "<html>Sign in</html>"}}));
     assert_mentions(
@@ -36,12 +26,26 @@ fn bundles_follow_their_sources_and_outlive_them() {
     );
     cluster.delete(&core(OWN, "configmaps/fragile"));
     assert_mentions(&cluster.reason("fragile", "SourceMissing"), &["does not exist"]);
-    assert!(!server.logs().contains(&key), "a private key is in the log");
+    cluster.injects("shop", &["rootgraft-cluster-fragile"]);
 
-    // While we are down, a policy that a pod depends on goes.
+    server.stop();
+    let _server = cluster.serve(&[]);
+    cluster.namespace("later", &json!({}));
+    cluster.publishes("later", "rootgraft-cluster-fragile", &[&pem]);
+}
+
+#[test]
+fn a_config_map_outlives_its_policy_for_as_long_as_a_pod_needs_it() {
+    let cluster = ControlPlane::start();
+    let mut server = cluster.serve(&[]);
+    cluster.namespace("shop", &json!({"trust": "yes"}));
+    let [a, b] = ["A", "B"].map(|name| Ca::new(name).pem);
+    cluster
+        .policy("scoped", &json!({"namespaceSelector": {"matchLabels": {"trust": "yes"}}, "sources": [{"inline": a}]}));
     cluster.policy("shop/doomed", &json!({"sources": [{"inline": b}]}));
     cluster.reason("shop/doomed", "Published");
-    cluster.injects("shop", &["rootgraft-cluster-fragile", "rootgraft-local-doomed"]);
+    cluster.status("scoped", |status| status["namespaces"] == 1);
+    cluster.injects("shop", &["rootgraft-cluster-scoped", "rootgraft-local-doomed"]);
     cluster.create(&core("shop", "pods"), &pod("user"));
     cluster.policy("unused", &json!({"targetNamespaces": ["default"]}));
     cluster.publishes("default", "rootgraft-cluster-unused", &[]);
@@ -50,24 +54,19 @@ fn bundles_follow_their_sources_and_outlive_them() {
     cluster.delete(&policy_path("v1", "unused"));
 
     let _server = cluster.serve(&[]);
-    cluster.namespace("later", &json!({"trust": "yes"}));
-    cluster.publishes("later", "rootgraft-cluster-fragile", &[&a]);
     eventually("the unused ConfigMap goes", || cluster.bundle("default", "rootgraft-cluster-unused").is_none());
     assert_eq!(cluster.bundle("shop", "rootgraft-local-doomed").as_ref(), Some(&b));
     cluster.delete(&core("shop", "configmaps/rootgraft-local-doomed"));
     cluster.publishes("shop", "rootgraft-local-doomed", &[&b]);
 
     cluster.patch("/api/v1/namespaces/shop", &json!({"metadata": {"labels": {"trust": null}}}));
-    cluster.status("fragile", |status| status["namespaces"] == 1);
-    assert_eq!(cluster.bundle("shop", "rootgraft-cluster-fragile"), Some(a));
+    cluster.status("scoped", |status| status["namespaces"] == 0);
+    assert_eq!(cluster.bundle("shop", "rootgraft-cluster-scoped"), Some(a));
     cluster.delete(&core("shop", "pods/user"));
     eventually("nothing of ours is left", || {
         !cluster.get(&core("shop", "configmaps")).to_string().contains("rootgraft-")
     });
 }
-
-/// An object of one kind that holds this PEM.
-type Holding<'a> = &'a dyn Fn(&str) -> Value;
 
 fn trust_bundles(cluster: &ControlPlane) -> String {
     let paths =
@@ -76,73 +75,105 @@ fn trust_bundles(cluster: &ControlPlane) -> String {
 }
 
 /// Sources are read again only after ten minutes, so within a test's patience only a watch can move the bundle.
-fn each_kind_of_source_moves_the_bundle(cluster: &ControlPlane, a: &str, b: &str) {
-    let sources = json!([
-        {"configMap": {"name": "s", "optional": true}},
-        {"secret": {"name": "s", "optional": true}},
-        {"clusterTrustBundle": {"name": "s", "optional": true}},
-        {"clusterTrustBundle": {"signerName": "example.com/ca", "labelSelector": {"matchLabels": {"use": "yes"}}, "optional": true}},
-    ]);
-    cluster.policy("moving", &json!({"sources": sources}));
-    cluster.publishes("shop", "rootgraft-cluster-moving", &[]);
+/// `holding` gives an object of the source's kind that holds a PEM.
+fn moves_the_bundle(namespace: &str, source: &Value, collection: &str, name: &str, holding: impl Fn(&str) -> Value) {
+    let (cluster, [a, b]) = (ControlPlane::shared(), ["A", "B"].map(|name| Ca::new(name).pem));
+    let config_map = cluster.namespace_with_policy(namespace, &json!({}), json!({"sources": [source]}));
+    cluster.publishes(namespace, &config_map, &[]);
+    let (mut object, path) = (holding(&a), format!("{collection}/{name}"));
+    object["metadata"] = json!({"name": name, "labels": {"use": "yes"}});
+    cluster.create(collection, &object);
+    cluster.publishes(namespace, &config_map, &[&a]);
+    cluster.patch(&path, &holding(&b));
+    cluster.publishes(namespace, &config_map, &[&b]);
+    cluster.delete(&path);
+    cluster.publishes(namespace, &config_map, &[]);
+}
+
+fn named_source_moves_the_bundle(kind: &str, collection: &str, name: &str, holding: impl Fn(&str) -> Value) {
+    moves_the_bundle(name, &json!({kind: {"name": name, "optional": true}}), collection, name, holding);
+}
+
+#[test]
+fn a_config_maps_text_moves_the_bundle() {
+    let holding = |pem: &str| json!({"data": {"ca.pem": pem}});
+    named_source_moves_the_bundle("configMap", &core(OWN, "configmaps"), "from-text", holding);
+}
+
+#[test]
+fn a_config_maps_binary_data_moves_the_bundle() {
+    let holding = |pem: &str| json!({"binaryData": {"ca.cer": STANDARD.encode(pem)}});
+    named_source_moves_the_bundle("configMap", &core(OWN, "configmaps"), "from-binary", holding);
+}
+
+#[test]
+fn a_secret_moves_the_bundle() {
+    let holding = |pem: &str| json!({"stringData": {"ca.crt": pem}});
+    named_source_moves_the_bundle("secret", &core(OWN, "secrets"), "from-secret", holding);
+}
+
+#[test]
+fn a_named_cluster_trust_bundle_moves_the_bundle() {
+    let holding = |pem: &str| json!({"spec": {"trustBundle": pem}});
+    named_source_moves_the_bundle("clusterTrustBundle", &trust_bundles(ControlPlane::shared()), "from-bundle", holding);
+}
+
+#[test]
+fn a_signers_selected_cluster_trust_bundles_move_the_bundle() {
+    let (cluster, collection) = (ControlPlane::shared(), trust_bundles(ControlPlane::shared()));
     let signed = |pem: &str| json!({"spec": {"signerName": "example.com/ca", "trustBundle": pem}});
     let mut unselected = signed(&Ca::new("Unselected").pem);
     unselected["metadata"] = json!({"name": "example.com:ca:other"});
-    cluster.create(&trust_bundles(cluster), &unselected);
-
-    let kinds: [(_, _, Holding); 5] = [
-        (core(OWN, "configmaps"), "s", &|pem| json!({"data": {"ca.pem": pem}})),
-        (core(OWN, "configmaps"), "s", &|pem| json!({"binaryData": {"ca.cer": STANDARD.encode(pem)}})),
-        (core(OWN, "secrets"), "s", &|pem| json!({"stringData": {"ca.crt": pem}})),
-        (trust_bundles(cluster), "s", &|pem| json!({"spec": {"trustBundle": pem}})),
-        (trust_bundles(cluster), "example.com:ca:s", &signed),
-    ];
-    let mut slowest = std::time::Duration::ZERO;
-    let mut moves_to = |certificates: &[&str]| {
-        let written = Instant::now();
-        cluster.publishes("shop", "rootgraft-cluster-moving", certificates);
-        slowest = slowest.max(written.elapsed());
-    };
-    for (collection, name, holding) in kinds {
-        let (mut object, path) = (holding(a), format!("{collection}/{name}"));
-        object["metadata"] = json!({"name": name, "labels": {"use": "yes"}});
-        cluster.create(&collection, &object);
-        moves_to(&[a]);
-        cluster.patch(&path, &holding(b));
-        moves_to(&[b]);
-        cluster.delete(&path);
-        moves_to(&[]);
-    }
-    cluster.patch(&policy_path("v1", "moving"), &json!({"spec": {"sources": [{"inline": a}, {"inline": b}]}}));
-    moves_to(&[a, b]);
-    println!("the slowest change took {slowest:?} to be published");
-    let status = cluster.status("moving", |status| status["certificates"] == 2);
-    assert!(status["earliestExpiry"].is_string() && status["namespaces"].as_u64() >= Some(2), "{status}");
-    assert_mentions(&cluster.kubectl(&["get", "ctp"]), &["CERTIFICATES", "EXPIRES", "STALE", "Published"]);
-    cluster.delete(&policy_path("v1", "moving"));
+    cluster.create(&collection, &unselected);
+    let source =
+        json!({"signerName": "example.com/ca", "labelSelector": {"matchLabels": {"use": "yes"}}, "optional": true});
+    moves_the_bundle("from-signer", &json!({"clusterTrustBundle": source}), &collection, "example.com:ca:s", signed);
 }
 
-fn config_maps_are_guarded_and_restored(cluster: &ControlPlane, pem: &str) {
-    cluster.policy("shop/guarded", &json!({"sources": [{"inline": pem}]}));
-    cluster.publishes("shop", "rootgraft-local-guarded", &[pem]);
-    let path = core("shop", "configmaps/rootgraft-local-guarded");
+#[test]
+fn inline_sources_move_the_bundle_and_the_status_describes_it() {
+    let (cluster, [a, b]) = (ControlPlane::shared(), ["A", "B"].map(|name| Ca::new(name).pem));
+    cluster.namespace("from-inline-too", &json!({}));
+    let config_map = cluster.namespace_with_policy("from-inline", &json!({}), json!({}));
+    cluster.publishes("from-inline", &config_map, &[]);
+    let spec =
+        json!({"sources": [{"inline": a}, {"inline": b}], "targetNamespaces": ["from-inline", "from-inline-too"]});
+    cluster.patch(&policy_path("v1", "from-inline"), &json!({"spec": spec}));
+    cluster.publishes("from-inline", &config_map, &[&a, &b]);
+    let status = cluster.status("from-inline", |status| status["certificates"] == 2 && status["namespaces"] == 2);
+    assert!(status["earliestExpiry"].is_string(), "{status}");
+    cluster.reason("from-inline", "Published");
+    assert_mentions(
+        &cluster.kubectl(&["get", "ctp", "from-inline"]),
+        &["CERTIFICATES", "EXPIRES", "STALE", "Published"],
+    );
+}
+
+#[test]
+fn config_maps_are_guarded_and_restored() {
+    let (cluster, pem) = (ControlPlane::shared(), &Ca::new("A").pem);
+    cluster.namespace("guarding", &json!({}));
+    cluster.policy("guarding/guarded", &json!({"sources": [{"inline": pem}]}));
+    cluster.publishes("guarding", "rootgraft-local-guarded", &[pem]);
+    let path = core("guarding", "configmaps/rootgraft-local-guarded");
     assert_eq!(cluster.get(&path)["metadata"]["ownerReferences"], Value::Null);
     let writes = [
         ("PATCH", path.clone(), json!({"data": {"bundle.pem": "mine"}})),
         ("PATCH", path.clone(), json!({"metadata": {"labels": null}})),
-        ("POST", core("shop", "configmaps"), json!({"metadata": {"name": "rootgraft-cluster-future"}})),
-        ("POST", core("shop", "configmaps"), json!({"metadata": {"generateName": "rootgraft-variables-"}})),
+        ("POST", core("guarding", "configmaps"), json!({"metadata": {"name": "rootgraft-cluster-future"}})),
+        ("POST", core("guarding", "configmaps"), json!({"metadata": {"generateName": "rootgraft-variables-"}})),
     ];
     for (method, path, body) in writes {
         assert_mentions(&cluster.request(method, &path, &body).body, &["only rootgraft may"]);
     }
     cluster.delete(&path);
-    cluster.publishes("shop", "rootgraft-local-guarded", &[pem]);
-    cluster.delete(&policy_path("v1", "shop/guarded"));
+    cluster.publishes("guarding", "rootgraft-local-guarded", &[pem]);
 }
 
-/// Returns a line of the key.
-fn a_private_key_goes_nowhere(cluster: &ControlPlane, pem: &str) -> String {
+#[test]
+fn a_private_key_goes_nowhere() {
+    let (cluster, pem) = (Served::start(&Options::default(), &["--log-level", "trace"]), &Ca::new("A").pem);
+    cluster.namespace("shop", &json!({}));
     let key = rcgen::KeyPair::generate().unwrap().serialize_pem();
     cluster.source_secret("shop", "tls", &json!({"both.pem": format!("{pem}{key}"), "tls.key": key}));
     let warnings =
@@ -162,8 +193,7 @@ fn a_private_key_goes_nowhere(cluster: &ControlPlane, pem: &str) -> String {
     let everything =
         [cluster.get("/api/v1/configmaps"), cluster.get("/api/v1/events"), status, message.into(), warnings.into()];
     assert!(everything.iter().all(|text| !text.to_string().contains(&line)));
-    cluster.delete(&policy_path("v1", "shop/keyed"));
-    line
+    assert!(!cluster.server.logs().contains(&line), "a private key is in the log");
 }
 
 #[test]

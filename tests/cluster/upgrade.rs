@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::objects::{LABEL_POLICIES, condition, core, items, policy_path, roots_of, wanted};
 use crate::support::audit::Audit;
 use crate::support::own_tls::decode;
-use crate::support::{Ca, ControlPlane, INIT_IMAGE, Server, eventually};
+use crate::support::{Ca, ControlPlane, Group, INIT_IMAGE, Server, eventually};
 
 const RELEASED_IMAGE: &str = "rootgraft:0.1.0";
 const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/shop/deployments/web";
@@ -15,17 +15,42 @@ const MOUNTS: &str = "rootgraft.dev/mounts";
 /// How long a wrong write or restart is given to show, once every status has been written.
 const QUIET: Duration = Duration::from_secs(5);
 
-#[test]
-fn an_upgrade_from_the_first_release_disturbs_nothing() {
+/// Its tests change nothing.
+static UPGRADED: Group<Upgraded> = Group::new(upgrade);
+
+type Upgraded = (Server, ControlPlane, Audit);
+
+fn upgrade() -> Upgraded {
     let (audit, cluster) = Audit::start();
     restore(&cluster);
-    let server = cluster.serve(&[]);
+    (cluster.serve(&[]), cluster, audit)
+}
 
-    the_stored_certificate_is_served(&cluster, &server);
-    policies_read_back_whole_and_no_pod_is_stale_or_missed(&cluster);
-    admission_gives_what_the_release_gave(&cluster, "pods", "pods-again");
-    admission_gives_what_the_release_gave(&cluster, "originals", "originals-again");
+/// Each policy as it was and as it is, once today's server has reported every policy.
+fn reported_policies(cluster: &ControlPlane) -> Vec<[Value; 2]> {
+    let old_and_new = |old: Value| {
+        let path = path(&old);
+        let new = eventually(&path, || {
+            let new = cluster.try_get(&path).map_err(|reply| reply.body)?;
+            status_difference(&old["status"], &new["status"]).map_or(Ok(new), Err)
+        });
+        [old, new]
+    };
+    ["policies-v1", "policies-v1alpha1", "label-policies"].into_iter().flat_map(fixture).map(old_and_new).collect()
+}
 
+#[test]
+fn admission_gives_what_the_release_gave() {
+    let (_, cluster, _) = &*UPGRADED.join();
+    reported_policies(cluster);
+    admit_again(cluster, "pods", "pods-again");
+    admit_again(cluster, "originals", "originals-again");
+}
+
+#[test]
+fn nothing_is_rewritten_or_restarted() {
+    let (_, cluster, audit) = &*UPGRADED.join();
+    reported_policies(cluster);
     std::thread::sleep(QUIET);
     let writes = audit.writes();
     let untouched = ["configmaps", "secrets", "namespaces", "deployments", "pods"];
@@ -34,8 +59,6 @@ fn an_upgrade_from_the_first_release_disturbs_nothing() {
     for config_map in fixture("published") {
         assert_eq!(cluster.get(&path(&config_map))["data"], config_map["data"]);
     }
-
-    a_real_change_still_reaches_the_old_pods(&cluster, &audit);
 }
 
 fn fixture(name: &str) -> Vec<Value> {
@@ -99,22 +122,21 @@ fn restore(cluster: &ControlPlane) {
     cluster.apply(&cluster.manifests);
 }
 
-fn the_stored_certificate_is_served(cluster: &ControlPlane, server: &Server) {
+#[test]
+fn the_stored_certificate_is_served() {
+    let (server, cluster, _) = &*UPGRADED.join();
     let data = &fixture("serving-secret")[0]["data"];
     eventually("every caBundle is the stored CA", || cluster.ca_bundles() == [decode(&data["ca.crt"])].into());
     assert!(server.serves(cluster, &decode(&data["tls.crt"])));
 }
 
 /// The status holds the digest and the counts of pods. That of `shop/broken` describes its last good bundle.
-fn policies_read_back_whole_and_no_pod_is_stale_or_missed(cluster: &ControlPlane) {
-    for old in ["policies-v1", "policies-v1alpha1", "label-policies"].into_iter().flat_map(fixture) {
-        let path = path(&old);
-        let new = eventually(&path, || {
-            let new = cluster.try_get(&path).map_err(|reply| reply.body)?;
-            status_difference(&old["status"], &new["status"]).map_or(Ok(new), Err)
-        });
+#[test]
+fn policies_read_back_whole_and_no_pod_is_stale_or_missed() {
+    let (_, cluster, _) = &*UPGRADED.join();
+    for [old, new] in reported_policies(cluster) {
         for field in ["/spec", "/metadata/annotations", "/metadata/generation"] {
-            assert_eq!(new.pointer(field), old.pointer(field), "{path} {field}");
+            assert_eq!(new.pointer(field), old.pointer(field), "{} {field}", path(&old));
         }
     }
     let refused = json!({"metadata": {"labels": {"example.com/tier": "free"}}});
@@ -138,7 +160,7 @@ fn status_difference(old: &Value, new: &Value) -> Option<String> {
 }
 
 /// With fixed mounts it gives exactly that. By default, nothing of the released shape is left beside the new one.
-fn admission_gives_what_the_release_gave(cluster: &ControlPlane, inputs: &str, results: &str) {
+fn admit_again(cluster: &ControlPlane, inputs: &str, results: &str) {
     let (inputs, results) = (fixture(inputs), fixture(results));
     assert_eq!(inputs.len(), results.len());
     for (mut pod, expected) in inputs.into_iter().zip(results) {
@@ -179,7 +201,10 @@ fn comparable(pod: &Value) -> Value {
 }
 
 /// Shows that the server knows the old pods and their Deployment, and that the audit log would have seen a write.
-fn a_real_change_still_reaches_the_old_pods(cluster: &ControlPlane, audit: &Audit) {
+#[test]
+fn a_real_change_still_reaches_the_old_pods() {
+    let (_server, cluster, audit) = upgrade();
+    reported_policies(&cluster);
     let new_ca = Ca::new("New partner CA").pem;
     cluster.patch(&core("shop", "configmaps/partner-ca"), &json!({"data": {"ca.crt": new_ca}}));
     cluster.publishes("shop", "rootgraft-local-broken", &[&new_ca]);

@@ -13,12 +13,16 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::sync::Semaphore;
 
 use super::balancer::Balancer;
 use super::http::Reply;
 use super::{Ca, Server, block_on, eventually, reserve_ports};
 
 const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// A start is most of a test's work for the processor. So on a slow machine fewer tests run at once, and each as fast.
+static STARTS: Semaphore = Semaphore::const_new(2);
 
 pub struct Options {
     /// Where rootgraft is installed.
@@ -32,6 +36,15 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self { namespace: "rootgraft-system", components: &[], trust_bundles: true, apiserver_flags: String::new() }
+    }
+}
+
+impl Options {
+    pub fn granting_all_targets() -> Self {
+        Self {
+            components: &["targets-secrets", "targets-cluster-trust-bundles", "targets-ca-bundles"],
+            ..Self::default()
+        }
     }
 }
 
@@ -73,6 +86,7 @@ impl ControlPlane {
     }
 
     pub fn with(options: &Options) -> Self {
+        let _turn = block_on(STARTS.acquire());
         let processes = Processes { folder: TempDir::with_prefix("rootgraft-").unwrap(), port: reserve_ports(3) };
         let kubectl = Path::new(run(&mut processes.script("bin"), "").unwrap().0.trim()).join("kubectl");
         let mut up = processes.script("up");
@@ -120,7 +134,8 @@ impl ControlPlane {
         fs::write(overlay.join("kustomization.yaml"), kustomization.to_string()).unwrap();
         let rendered = self.kubectl(&["kustomize", overlay.to_str().unwrap()]);
         self.manifests = rendered.replace(" port: 443\n", &format!(" port: {}\n", self.balancer.port));
-        self.apply(&self.manifests);
+        // Validation would have the API server build its OpenAPI document. The tests of the install do validate.
+        self.try_kubectl(&["apply", "--validate=false", "-f", "-"], &self.manifests).unwrap();
         for plural in ["clustertrustpolicies", "trustpolicies", "namespacelabelpolicies"] {
             eventually("the CRDs are served", || self.try_get(&format!("/apis/rootgraft.dev/v1/{plural}")));
         }
@@ -194,7 +209,8 @@ impl ControlPlane {
     /// Standard output and standard error (which holds the warnings), or standard error if it failed.
     pub fn try_kubectl(&self, args: &[&str], input: &str) -> Result<(String, String), String> {
         let mut command = Command::new(&self.kubectl);
-        run(command.env_clear().env("HOME", self.folder()).env("KUBECONFIG", self.kubeconfig()).args(args), input)
+        command.env_clear().env("HOME", self.folder()).env("KUBECONFIG", self.kubeconfig()).env("GOGC", "400");
+        run(command.args(args), input)
     }
 
     #[track_caller]

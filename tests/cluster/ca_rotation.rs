@@ -19,7 +19,8 @@ fn logged(servers: &[Server], event: &str) -> usize {
 }
 
 /// Leaves short enough to run out 20 times here would leave a busy machine a second or two for each renewal. So most
-/// renewals are brought on by ageing the stored leaf, while the CAs run out by the clock.
+/// renewals are brought on by ageing the stored leaf, while the CAs run out by the clock. `make bench` has the
+/// twin in which all do.
 #[test]
 fn three_replicas_go_through_twenty_renewals_and_three_rotations_in_another_namespace() {
     let cluster = ControlPlane::with(&Options { namespace: "platform", ..Options::default() });
@@ -46,35 +47,9 @@ fn three_replicas_go_through_twenty_renewals_and_three_rotations_in_another_name
 }
 
 #[test]
-#[ignore = "each renewal has two seconds, so it needs an idle machine"]
-fn twenty_renewals_and_three_rotations_by_the_clock_alone() {
+fn ten_replicas_that_start_together_agree_on_one_ca() {
     let cluster = ControlPlane::start();
-    let flags = [&FLAGS[..], &["--ca-validity", "36s", "--cert-validity", "6s"]].concat();
-    let servers = [0; 3].map(|_| cluster.serve(&flags));
-    without_failures(&cluster, &servers, || {
-        for count in 1..=20 {
-            eventually("the leaf is renewed", || logged(&servers, RENEWED) >= count);
-        }
-        eventually("the CA is rotated", || logged(&servers, SWITCHED) >= 3);
-    });
-}
-
-#[test]
-fn replicas_agree_on_one_ca_and_outlive_every_loss_of_the_secret_or_its_writer() {
-    let cluster = ControlPlane::start();
-    let mut servers = ten_replicas_agree(&cluster);
-    servers.truncate(2);
-    servers.iter_mut().for_each(Server::join_service);
-    eventually("the webhooks answer", || cluster.admit());
-    without_failures(&cluster, &servers, || a_damaged_secret_is_replaced(&cluster, &servers));
-
-    let readers = read_only_replicas(&cluster);
-    servers.iter_mut().for_each(Server::stop);
-    without_failures(&cluster, &readers, || each_writer_is_killed_after_one_step(&cluster, &readers));
-}
-
-fn ten_replicas_agree(cluster: &ControlPlane) -> Vec<Server> {
-    let servers: Vec<_> = (0..10).map(|_| Server::spawn(cluster, &cluster.server_kubeconfig(), &FLAGS)).collect();
+    let servers: Vec<_> = (0..10).map(|_| Server::spawn(&cluster, &cluster.server_kubeconfig(), &FLAGS)).collect();
     for server in &servers {
         eventually("the replica is ready", || server.readiness());
     }
@@ -82,10 +57,25 @@ fn ten_replicas_agree(cluster: &ControlPlane) -> Vec<Server> {
     assert_eq!(count_certificates(&cluster.secret("ca.crt")), 1);
     assert_eq!(logged(&servers, REPLACED), 1);
     assert_eq!(logged(&servers, "serving a new certificate"), 10);
-    servers
 }
 
-fn a_damaged_secret_is_replaced(cluster: &ControlPlane, servers: &[Server]) {
+#[test]
+fn a_damaged_or_deleted_secret_is_replaced() {
+    let cluster = ControlPlane::start();
+    let servers = [0; 2].map(|_| cluster.serve(&FLAGS));
+    without_failures(&cluster, &servers, || damage_the_secret_in_each_way(&cluster, &servers));
+}
+
+#[test]
+fn a_rotation_outlives_the_loss_of_its_writer_after_any_step() {
+    let cluster = ControlPlane::start();
+    let mut first = cluster.serve(&FLAGS);
+    let readers = read_only_replicas(&cluster);
+    first.stop();
+    without_failures(&cluster, &readers, || kill_each_writer_after_one_step(&cluster, &readers));
+}
+
+fn damage_the_secret_in_each_way(cluster: &ControlPlane, servers: &[Server]) {
     let stranger = Ca::new("stranger");
     let (foreign, foreign_key) = stranger.issue(&cluster.dns_name(), Duration::from_hours(24 * 100));
     let own = Ca::load(&cluster.secret("ca.crt"), &cluster.secret("ca.key"));
@@ -149,7 +139,7 @@ fn closely(what: &str, check: impl Fn() -> bool) {
     eventually(what, || (0..300).any(pause_and_check));
 }
 
-fn each_writer_is_killed_after_one_step(cluster: &ControlPlane, readers: &[Server]) {
+fn kill_each_writer_after_one_step(cluster: &ControlPlane, readers: &[Server]) {
     // To a writer that wants CAs of ten years, one with two years left is due.
     let flags = [&FLAGS[..], &["--ca-validity", "3650d"]].concat();
     let kill_after = |step: &str| {

@@ -1,0 +1,52 @@
+//! A server with nothing to do.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::objects::{LABEL_POLICIES, core, pod, policy_path};
+use crate::support::audit::Audit;
+use crate::support::{Ca, ControlPlane, eventually};
+
+/// Policies of each kind, one with a missing source, and pods that are current, stale and missed.
+fn settle_policies_and_pods(cluster: &ControlPlane, audit: &Audit) {
+    cluster.namespace("shop", &json!({}));
+    cluster.create(&core("shop", "pods"), &pod("missed"));
+    let with_root = |name| json!({"sources": [{"inline": Ca::new(name).pem}], "onChange": "Rollout"});
+    cluster.policy("company", &with_root("Company"));
+    cluster.policy("broken", &json!({"sources": [{"secret": {"name": "absent"}}]}));
+    cluster.policy("shop/own", &with_root("Old"));
+    let labels = json!({"match": {"names": ["shop"]}, "labels": [{"key": "team", "value": "a"}], "action": "Audit"});
+    let metadata = json!({"name": "p"});
+    let labels =
+        json!({"apiVersion": "rootgraft.dev/v1", "kind": "NamespaceLabelPolicy", "metadata": metadata, "spec": labels});
+    cluster.create(LABEL_POLICIES, &labels);
+    cluster.reason("shop/own", "Published");
+    cluster.injects("shop", &["rootgraft-cluster-company", "rootgraft-local-own"]);
+    cluster.create(&core("shop", "pods"), &pod("stale"));
+    cluster.patch(&policy_path("v1", "shop/own"), &json!({"spec": with_root("New")}));
+    cluster.status("shop/own", |status| status["stalePods"] == 1 && status["missedPods"] == 1);
+    cluster.create(&core("shop", "pods"), &pod("current"));
+    cluster.reason("broken", "SourceMissing");
+    cluster.status("company", |status| status["currentPods"] == 2);
+    cluster.status("shop/own", |status| status["currentPods"] == 1);
+    eventually("the writes that these call for are made", || {
+        let writes = audit.writes();
+        sleep(Duration::from_secs(4));
+        audit.writes() == writes
+    });
+}
+
+#[test]
+fn an_idle_minute_writes_nothing_and_holds_little_memory() {
+    let (audit, cluster) = Audit::start();
+    let servers = [cluster.serve(&[]), cluster.serve(&[])];
+    cluster.settle(&servers);
+    settle_policies_and_pods(&cluster, &audit);
+    let writes = audit.writes();
+    // The rest of a debug binary's memory is its own code.
+    assert!(servers[0].memory("RssAnon") <= 16);
+    sleep(Duration::from_mins(1));
+    assert_eq!(audit.writes(), writes);
+}
