@@ -67,10 +67,13 @@ impl Lookup<'_> {
             Some(known) if !(self.is_required && self.is_new_pod) => known,
             known => Box::pin(self.ask_api_server(known, deadline)).await?,
         };
-        let mut policies = caches.policies_in(name, &namespace.labels);
-        policies.retain(|policy| policy.spec.trust.pod_selector.matches(pod.labels()));
-        let mut matches = self.cached(policies);
-        let again = |matches: Vec<Matching>| self.cached(matches.into_iter().map(|it| it.policy).collect());
+        // After each wait too, since a policy may have gone meanwhile.
+        let matching = || {
+            let mut policies = caches.policies_in(name, &namespace.labels);
+            policies.retain(|policy| policy.spec.trust.pod_selector.matches(pod.labels()));
+            self.cached(policies)
+        };
+        let mut matches = matching();
         let says_projected = |it: &Matching| it.policy.spec.trust.delivery == Some(Delivery::Projected);
         let may_project =
             delivery::asked_by(pod) == Ok(Some(Delivery::Projected)) || matches.iter().any(says_projected);
@@ -78,14 +81,14 @@ impl Lookup<'_> {
             let policies: Vec<_> = matches.iter().map(|it| it.policy.clone()).collect();
             let patience = deadline.min(Instant::now() + WAIT_FOR_STATUS);
             let _ = timeout_at(patience, Box::pin(self.first_statuses(&policies, may_project))).await;
-            matches = again(matches);
+            matches = matching();
         }
         let patience = deadline.min(Instant::now() + WAIT_FOR_BUNDLE);
-        // A new policy's ConfigMap is written before its first status.
-        let may_mend = |it: &Matching| it.is_foreign && (it.status.bundle_digest.is_some() || it.is_new());
-        while self.is_required && self.is_new_pod && matches.iter().any(may_mend) && Instant::now() < patience {
+        // A ConfigMap is written before the status that vouches for it.
+        while self.is_required && self.is_new_pod && matches.iter().any(|it| it.is_foreign) && Instant::now() < patience
+        {
             sleep(LOOK_EVERY).await;
-            matches = again(matches);
+            matches = matching();
         }
         if self.is_new_pod && (self.is_required || matches.iter().any(|it| it.published.is_none())) {
             Box::pin(self.find_obstacles(&mut matches, deadline)).await;
@@ -198,13 +201,11 @@ impl Found {
 }
 
 impl Matching {
-    fn is_new(&self) -> bool {
-        self.status.observed_generation == 0 && Timestamp::now().duration_since(self.policy.created) < NEW_FOR
-    }
-
     /// A pod can wait for a TrustPolicy on its node, but not as a `Projected` one.
     fn awaits_first_status(&self, may_project: bool) -> bool {
-        self.is_new() && (self.policy.id.is_cluster() || may_project)
+        self.status.observed_generation == 0
+            && (self.policy.id.is_cluster() || may_project)
+            && Timestamp::now().duration_since(self.policy.created) < NEW_FOR
     }
 
     fn offer(&self) -> Offer<'_> {

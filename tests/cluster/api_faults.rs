@@ -1,11 +1,11 @@
 //! An API server that hangs, breaks off or lacks a kind stalls as little as it can, is not flooded, and is noticed.
 
-use std::thread::sleep;
+use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use serde_json::json;
 
-use crate::objects::{LABEL_POLICIES, assert_mentions, condition, core, pod, wanted};
+use crate::objects::{LABEL_POLICIES, assert_mentions, condition, core, pod, policy_path, wanted};
 use crate::support::proxy::{Fault, Proxy};
 use crate::support::{Ca, ControlPlane, Server, eventually, in_parallel};
 
@@ -77,6 +77,26 @@ fn watches_that_end_at_once_and_lists_that_break_off_are_tried_again_slowly() {
     proxy.set_rule(|_| None);
     cluster.status("company", |status| status["missedPods"] == 120);
     cluster.injects("strict", &["rootgraft-cluster-company"]);
+}
+
+#[test]
+fn a_required_pod_does_not_wait_for_a_policy_that_went_before_the_caches_saw_it() {
+    let cluster = ControlPlane::start();
+    let proxy = Proxy::start(&cluster, |target| {
+        (target.contains("clustertrustpolicies?") && target.contains("watch=true")).then_some(Fault::EndsAtOnce)
+    });
+    let _server = serve_through(&cluster, &proxy);
+    cluster.namespace("strict", &json!({"rootgraft.dev/required": "true"}));
+    // A busy machine may delete it too late, and then tries again.
+    eventually("a waiting pod is admitted", || {
+        cluster.policy("passing", &json!({"sources": [{"configMap": {"name": "absent"}}]}));
+        scope(|scope| {
+            let waiting = scope.spawn(|| cluster.dry_run("strict", &pod("app")));
+            sleep(Duration::from_millis(700));
+            cluster.delete(&policy_path("v1", "passing"));
+            waiting.join().unwrap()
+        })
+    });
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! A namespace labelled `rootgraft.dev/required` gets no pod that lacks a matching policy's trust.
 
 use std::sync::Arc;
+use std::thread::{scope, sleep};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -31,14 +33,14 @@ fn strict(namespace: &str) -> Arc<Served> {
     cluster
 }
 
-/// The same, but its quota of ConfigMaps was there first, and Kubernetes has used one.
-fn with_quota(namespace: &str, config_maps: &str) -> Arc<Served> {
-    let cluster = COMPANY.join();
-    cluster.namespace(namespace, &required());
+/// Leaves no room for another ConfigMap in a namespace that has this many.
+fn fill_quota(cluster: &ControlPlane, namespace: &str, config_maps: &str) {
     eventually("Kubernetes has made its own", || cluster.try_get(&core(namespace, "configmaps/kube-root-ca.crt")));
     cluster.quota(namespace, &json!({"configmaps": config_maps}));
-    cluster.patch(&format!("/api/v1/namespaces/{namespace}"), &json!({"metadata": {"labels": {"company": "yes"}}}));
-    cluster
+    eventually("the quota refuses", || {
+        let probe = json!({"metadata": {"name": "probe"}});
+        cluster.request("POST", &core(namespace, "configmaps?dryRun=All"), &probe).body.contains("exceeded quota")
+    });
 }
 
 fn changed(change: &Value) -> Value {
@@ -91,7 +93,11 @@ fn pods_that_are_left_alone_on_purpose_are_admitted() {
 
 #[test]
 fn a_quota_with_no_room_for_the_bundle_is_a_refusal() {
-    refuses(&with_quota("full", "1"), "full", &pod("app"), "exceeded quota");
+    let cluster = COMPANY.join();
+    cluster.namespace("full", &required());
+    fill_quota(&cluster, "full", "1");
+    cluster.patch("/api/v1/namespaces/full", &json!({"metadata": {"labels": {"company": "yes"}}}));
+    refuses(&cluster, "full", &pod("app"), "exceeded quota");
 }
 
 fn with_sources() -> Value {
@@ -100,8 +106,8 @@ fn with_sources() -> Value {
 
 #[test]
 fn a_quota_with_no_room_for_the_variables_is_a_refusal() {
-    let cluster = with_quota("tight", "2");
-    eventually("the bundle takes the last place", || cluster.bundle("tight", ROOTS));
+    let cluster = strict("tight");
+    fill_quota(&cluster, "tight", "2");
     cluster.injects("tight", &[ROOTS]);
     refuses(&cluster, "tight", &with_sources(), "the ConfigMap rootgraft-variables-");
 }
@@ -135,33 +141,67 @@ fn too_many_containers_are_a_refusal() {
     assert!(roots_of(&cluster.dry_run("lenient", &crowded(257)).unwrap()).is_empty());
 }
 
+/// Sends pods without a pause until the policy is ready, since the gap before its status is a tenth of a second.
+fn none_is_refused_without_a_wait(cluster: &ControlPlane, policy: &str) {
+    let is_ready = || condition(&cluster.get(&policy_path("v1", policy))["status"], "Ready")["status"] == "True";
+    eventually("it is published", || {
+        (0..200).any(|_| {
+            let (sent, outcome) = (Instant::now(), cluster.dry_run(policy.split('/').next().unwrap(), &pod("app")));
+            assert!(outcome.is_ok() || sent.elapsed() >= Duration::from_secs(3), "{outcome:?}");
+            is_ready()
+        })
+    });
+}
+
 #[test]
-fn a_pod_that_comes_between_a_new_policys_config_map_and_its_status_is_admitted() {
+fn a_pod_that_comes_between_a_new_policys_config_map_and_its_status_waits() {
     let cluster = strict("prompt");
-    for name in ["a", "b", "c"].map(|name| format!("prompt/{name}")) {
-        cluster.policy(&name, &json!({"sources": [{"inline": Ca::new("A").pem}]}));
-        let is_ready = || condition(&cluster.get(&policy_path("v1", &name))["status"], "Ready")["status"] == "True";
-        // Without pauses, since the gap is a tenth of a second.
-        eventually("it is published", || {
-            (0..200).any(|_| {
-                cluster.dry_run("prompt", &pod("app")).unwrap();
-                is_ready()
-            })
-        });
-    }
+    cluster.policy("prompt/own", &json!({"sources": [{"inline": Ca::new("A").pem}]}));
+    none_is_refused_without_a_wait(&cluster, "prompt/own");
+}
+
+#[test]
+fn a_pod_that_comes_between_a_late_sources_config_map_and_its_status_waits() {
+    let cluster = strict("late");
+    cluster.policy("late/own", &json!({"sources": [{"configMap": {"name": "ca"}}]}));
+    cluster.reason("late/own", "SourceMissing");
+    cluster.source_config_map("late", "ca", &json!({"ca.pem": Ca::new("A").pem}));
+    none_is_refused_without_a_wait(&cluster, "late/own");
+}
+
+/// A namespace in which a pod keeps the ConfigMap of the deleted policy `own`.
+fn with_leftover(namespace: &str) -> Arc<Served> {
+    let (cluster, own) = (strict(namespace), format!("{namespace}/own"));
+    cluster.policy(&own, &json!({}));
+    cluster.reason(&own, "Published");
+    cluster.injects(namespace, &[ROOTS, "rootgraft-local-own"]);
+    cluster.create(&core(namespace, "pods"), &pod("keeper"));
+    cluster.status(&own, |status| status["currentPods"] == 1);
+    cluster.delete(&policy_path("v1", &own));
+    cluster
 }
 
 #[test]
 fn what_an_earlier_policy_of_the_same_name_left_behind_is_a_refusal() {
-    let cluster = strict("reused");
-    cluster.policy("reused/own", &json!({}));
-    cluster.reason("reused/own", "Published");
-    cluster.injects("reused", &[ROOTS, "rootgraft-local-own"]);
-    cluster.create(&core("reused", "pods"), &pod("keeper"));
-    cluster.status("reused/own", |status| status["currentPods"] == 1);
-    cluster.delete(&policy_path("v1", "reused/own"));
+    let cluster = with_leftover("reused");
     cluster.policy("reused/own", &json!({"sources": [{"secret": {"name": "absent"}}]}));
     refuses(&cluster, "reused", &pod("app"), "its bundle has not reached the namespace");
+}
+
+#[test]
+fn a_policy_that_goes_while_a_pod_waits_for_it_is_no_obstacle() {
+    let cluster = with_leftover("passing");
+    // A busy machine may delete it too late, and then tries again.
+    let admitted = eventually("a waiting pod is admitted", || {
+        cluster.policy("passing/own", &json!({"sources": [{"secret": {"name": "absent"}}]}));
+        scope(|scope| {
+            let waiting = scope.spawn(|| cluster.dry_run("passing", &pod("app")));
+            sleep(Duration::from_secs(1));
+            cluster.delete(&policy_path("v1", "passing/own"));
+            waiting.join().unwrap()
+        })
+    });
+    assert_eq!(roots_of(&admitted), [ROOTS]);
 }
 
 #[test]
