@@ -86,7 +86,12 @@ fn lose_the_secret_and_a_permission(cluster: &ControlPlane, servers: &[Server]) 
 fn blanked_and_recreated_targets_are_repaired() {
     let cluster = Served::start(&Options::default(), &FLAGS);
     let expected = [cluster.secret("ca.crt")].into();
-    let repair = || eventually("the caBundle is repaired", || cluster.ca_bundles() == expected);
+    let mut times = Vec::new();
+    let mut repair = || {
+        let began = Instant::now();
+        eventually("the caBundle is repaired", || cluster.ca_bundles() == expected);
+        times.push(began.elapsed());
+    };
     for path in TARGETS {
         let is_crd = path.contains("customresourcedefinitions");
         let pointer = if is_crd { "/spec/conversion/webhook/clientConfig/caBundle" } else { FIRST_BUNDLE };
@@ -108,6 +113,9 @@ fn blanked_and_recreated_targets_are_repaired() {
         cluster.create(path.rsplit_once('/').unwrap().0, &blank);
         repair();
     }
+    times.sort();
+    // This tells a watch from polling, which alone would take 20 s. `make bench` has the speed.
+    assert!(times[times.len() / 2] < Duration::from_secs(12), "{times:?}");
     eventually("the webhooks answer", || cluster.admit());
 }
 

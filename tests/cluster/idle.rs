@@ -47,6 +47,8 @@ fn an_idle_minute_writes_nothing_and_holds_little_memory() {
     let writes = audit.writes();
     // The rest of a debug binary's memory is its own code.
     assert!(servers[0].memory("RssAnon") <= 16);
+    // Nor does what a server refuses cost a write.
+    assert_eq!(servers[0].post(&cluster, "/mutate/pods", "[".repeat(200_000)).status, 400);
     sleep(Duration::from_mins(1));
     assert_eq!(audit.writes(), writes);
 }

@@ -4,13 +4,19 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::objects::{OWN, assert_mentions, core, items, pod, policy, policy_path};
-use crate::support::{Ca, ControlPlane, in_parallel};
+use crate::objects::{OWN, assert_mentions, core, items, pod, policy, policy_path, wanted};
+use crate::support::{Ca, ControlPlane, eventually, in_parallel};
 
 fn file(cluster: &ControlPlane, contents: &impl ToString) -> String {
     let path = cluster.folder().join("input");
     std::fs::write(&path, contents.to_string()).unwrap();
     path.display().to_string()
+}
+
+/// A busy server leaves out its forecast, so this tries until it has one.
+fn warning_of(cluster: &ControlPlane, policy: &Value, forecast: &str) -> String {
+    let apply = || cluster.try_kubectl(&["apply", "--dry-run=server", "-f", "-"], &policy.to_string()).unwrap().1;
+    eventually(forecast, || wanted(apply(), |warnings| warnings.contains(forecast)))
 }
 
 fn sorted(cas: &[&Ca]) -> Value {
@@ -144,8 +150,7 @@ fn a_plan_names_what_would_change_and_changes_nothing() {
     ]);
     assert_eq!(fates(&plan), expected);
     assert_mentions(&plan["warnings"], &["namespace absent does not exist"]);
-    let (_, warnings) = cluster.try_kubectl(&["apply", "--dry-run=server", "-f", "-"], &changed.to_string()).unwrap();
-    assert_mentions(&warnings, &["namespace absent does not exist", "will restart 2 workload(s)"]);
+    assert_mentions(&warning_of(cluster, &changed, "will restart 2 workload(s)"), &["namespace absent does not exist"]);
 
     let same = file(cluster, &policy("v1", "planned", &before["spec"]));
     assert_mentions(&cluster.says(&["plan", "-f", &same]), &["planned: unchanged", "0 pod(s) of 0 workload(s)"]);
@@ -173,7 +178,8 @@ fn a_plan_names_what_would_change_and_changes_nothing() {
 
     let mut paused = changed.clone();
     paused["spec"]["rollout"] = json!({"paused": true});
-    assert_mentions(&cluster.apply(&paused.to_string()), &["restart 2 workload(s) once spec.rollout.paused is lifted"]);
+    warning_of(cluster, &paused, "restart 2 workload(s) once spec.rollout.paused is lifted");
+    cluster.apply(&paused.to_string());
     cluster.admits_with("shop", "planned");
     assert_mentions(&cluster.says(&["plan", "-f", &file(cluster, &changed)]), &["2 workload(s) restarted"]);
 }

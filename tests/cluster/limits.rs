@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::support::http::{self, Reply, Tls};
-use crate::support::{ControlPlane, Server, eventually, heavy_load};
+use crate::support::{ALL_TARGETS, ControlPlane, Server, eventually, heavy_load};
 
 const MIB: usize = 1 << 20;
 const PATH: &str = "/validate/namespaces";
@@ -23,7 +23,7 @@ struct Client {
 fn survives(traffic: impl FnOnce(&Client)) {
     assert!(rlimit::increase_nofile_limit(8192).unwrap() >= 8192, "these tests need 8,192 open files");
     let cluster = ControlPlane::shared();
-    let server = Server::spawn(cluster, &cluster.server_kubeconfig(), &[]);
+    let server = Server::spawn(cluster, &cluster.server_kubeconfig(), &ALL_TARGETS);
     server.cap_memory();
     eventually("it is ready", || server.readiness());
     let client = Client { server, ca_bundle: cluster.ca_bundle() };

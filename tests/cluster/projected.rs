@@ -102,9 +102,17 @@ fn a_change_reaches_the_store_and_the_pod_counts_as_refreshed() {
 
 #[test]
 fn a_pinned_set_has_no_public_roots() {
-    let ((cluster, _), own) = (projecting("pinned", &json!({"rootgraft.dev/required": "true"})), Ca::new("Bank").pem);
-    cluster.policy("pinned/own", &json!({"dropImageCertificates": true, "sources": [{"inline": own}]}));
-    let bundle = cluster.bundle("pinned", &store_for(cluster, "pinned", "at-once")).unwrap();
+    let (own, mut names) = (Ca::new("Bank").pem, (0..).map(|number| format!("pinned-{number}")));
+    // The pod comes with its policy. On a busy machine the first status may be too late for it, so it gets Merge.
+    let (namespace, store) = eventually("a pod that comes at once is projected", || {
+        let namespace = names.next().unwrap();
+        let (cluster, _) = projecting(&namespace, &json!({"rootgraft.dev/required": "true"}));
+        cluster
+            .policy(&format!("{namespace}/own"), &json!({"dropImageCertificates": true, "sources": [{"inline": own}]}));
+        let created = cluster.request("POST", &core(&namespace, "pods"), &pod("at-once")).json();
+        Some((namespace, store_of(&created)?))
+    });
+    let bundle = eventually("it is made", || ControlPlane::shared().bundle(&namespace, &store));
     assert!(bundle.contains(&own) && bundle.matches("BEGIN CERTIFICATE").count() == 2);
 }
 

@@ -62,6 +62,8 @@ fn workloads_restart_once_for_each_real_change() {
     for left_alone in ["deployments/paused", "deployments/shy", "statefulsets/canary"] {
         assert_eq!(revision(&cluster, left_alone), Value::Null);
     }
+    eventually("each restart is an Event", || wanted(cluster.events("TrustChanged"), |events| events.len() == 4));
+    cluster.status("shop/p", |status| items(&status["restarts"]).iter().all(|restart| restart["state"] != "Starting"));
 
     // GitOps takes our annotation off, the leader changes, and the source is touched without changing.
     cluster.patch(&path("deployments/reverted"), &json!({"spec": {"template": {"metadata": {"annotations": null}}}}));
@@ -73,7 +75,7 @@ fn workloads_restart_once_for_each_real_change() {
     // Once a workload that became due later has had its turn, the others have had theirs.
     cluster.patch(&path("deployments/paused"), &json!({"spec": {"paused": false}}));
     eventually("the resumed Deployment restarts", || revision(&cluster, "deployments/paused").is_string());
-    eventually("each restart is an Event", || wanted(cluster.events("TrustChanged"), |events| events.len() == 5));
+    eventually("only it has a new Event", || wanted(cluster.events("TrustChanged"), |events| events.len() == 5));
     restarted_for[0] = Value::Null;
     assert_eq!(RESTARTED.map(|workload| revision(&cluster, workload)), restarted_for);
 

@@ -51,6 +51,8 @@ fn admission_gives_what_the_release_gave() {
 fn nothing_is_rewritten_or_restarted() {
     let (_, cluster, audit) = &*UPGRADED.join();
     reported_policies(cluster);
+    admit_again(cluster, "pods", "pods-again");
+    admit_again(cluster, "originals", "originals-again");
     std::thread::sleep(QUIET);
     let writes = audit.writes();
     let untouched = ["configmaps", "secrets", "namespaces", "deployments", "pods"];

@@ -13,7 +13,7 @@ pub struct Server {
     pub port: u16,
     pub admin_port: u16,
     dns_name: String,
-    log: PathBuf,
+    pub(super) log: PathBuf,
     child: Child,
     endpoints: Endpoints,
     probe: Option<ReadinessProbe>,
@@ -118,9 +118,13 @@ impl Drop for Server {
         let _ = self.child.kill();
         let _ = self.child.wait();
         if std::thread::panicking() {
-            let logs = self.logs();
-            let lines: Vec<_> = logs.lines().collect();
-            eprintln!("--- the server on port {}\n{}", self.port, lines[lines.len().saturating_sub(30)..].join("\n"));
+            show_log(&self.log);
         }
     }
+}
+
+pub(super) fn show_log(file: &Path) {
+    let logs = fs::read_to_string(file).unwrap_or_default();
+    let lines: Vec<_> = logs.lines().collect();
+    eprintln!("--- the end of {}\n{}", file.display(), lines[lines.len().saturating_sub(30)..].join("\n"));
 }
