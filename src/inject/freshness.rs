@@ -25,7 +25,8 @@ const MAX_LIST_BYTES: usize = 4 << 20;
 /// Only the metadata is filled in.
 #[derive(Deserialize)]
 struct Listed {
-    items: Vec<PolicyObject>,
+    /// `null` in an empty list.
+    items: Option<Vec<PolicyObject>>,
 }
 
 /// `None` if the API server gave no list.
@@ -84,7 +85,8 @@ impl Freshness {
 
 /// The name of a listed policy that the caches still lack when the time is up.
 async fn first_unseen(caches: &Caches, lists: &[Answer], patience: Instant) -> Option<String> {
-    let mut unseen: Vec<_> = lists.iter().flatten().flat_map(|list| &list.items).map(|it| &it.metadata).collect();
+    let listed = lists.iter().flatten().flat_map(|list| list.items.iter().flatten());
+    let mut unseen: Vec<_> = listed.map(|policy| &policy.metadata).collect();
     loop {
         let changed = caches.policy_seen.notified();
         unseen.retain(|listed| {

@@ -33,14 +33,21 @@ fn strict(namespace: &str) -> Arc<Served> {
     cluster
 }
 
-/// Leaves no room for another ConfigMap in a namespace that has this many.
-fn fill_quota(cluster: &ControlPlane, namespace: &str, config_maps: &str) {
+/// A new namespace that requires the trust of `company`, with room for one more ConfigMap or for none.
+fn with_quota(namespace: &str, has_room: bool) -> Arc<Served> {
+    let cluster = COMPANY.join();
+    cluster.namespace(namespace, &required());
     eventually("Kubernetes has made its own", || cluster.try_get(&core(namespace, "configmaps/kube-root-ca.crt")));
-    cluster.quota(namespace, &json!({"configmaps": config_maps}));
-    eventually("the quota refuses", || {
-        let probe = json!({"metadata": {"name": "probe"}});
-        cluster.request("POST", &core(namespace, "configmaps?dryRun=All"), &probe).body.contains("exceeded quota")
-    });
+    let probe = json!({"metadata": {"name": "probe"}});
+    let try_one = || cluster.request("POST", &core(namespace, "configmaps?dryRun=All"), &probe);
+    cluster.quota(namespace, &json!({"configmaps": "1"}));
+    eventually("the quota refuses", || try_one().body.contains("exceeded quota"));
+    if has_room {
+        cluster.patch(&core(namespace, "resourcequotas/quota"), &json!({"spec": {"hard": {"configmaps": "2"}}}));
+        eventually("the quota has room", || try_one().status == 201);
+    }
+    cluster.patch(&format!("/api/v1/namespaces/{namespace}"), &json!({"metadata": {"labels": {"company": "yes"}}}));
+    cluster
 }
 
 fn changed(change: &Value) -> Value {
@@ -93,11 +100,7 @@ fn pods_that_are_left_alone_on_purpose_are_admitted() {
 
 #[test]
 fn a_quota_with_no_room_for_the_bundle_is_a_refusal() {
-    let cluster = COMPANY.join();
-    cluster.namespace("full", &required());
-    fill_quota(&cluster, "full", "1");
-    cluster.patch("/api/v1/namespaces/full", &json!({"metadata": {"labels": {"company": "yes"}}}));
-    refuses(&cluster, "full", &pod("app"), "exceeded quota");
+    refuses(&with_quota("full", false), "full", &pod("app"), "exceeded quota");
 }
 
 fn with_sources() -> Value {
@@ -106,10 +109,11 @@ fn with_sources() -> Value {
 
 #[test]
 fn a_quota_with_no_room_for_the_variables_is_a_refusal() {
-    let cluster = strict("tight");
-    fill_quota(&cluster, "tight", "2");
+    let cluster = with_quota("tight", true);
+    eventually("the bundle takes the last place", || cluster.bundle("tight", ROOTS));
     cluster.injects("tight", &[ROOTS]);
-    refuses(&cluster, "tight", &with_sources(), "the ConfigMap rootgraft-variables-");
+    let refusal = eventually("the quota counts the bundle", || cluster.dry_run("tight", &with_sources()).err());
+    assert_mentions(&refusal.body, &["rootgraft.dev/required", "the ConfigMap rootgraft-variables-"]);
 }
 
 #[test]
