@@ -45,8 +45,8 @@ fn first_pod_during_a_wide_change(report: &mut Report) {
                 eventually("its ConfigMap is there", || cluster.bundle(&name, "rootgraft-cluster-wide"));
             }));
         }
-        // Otherwise the waits were not measured under the load.
-        assert_eq!(cluster.bundle("n999", "rootgraft-cluster-wide"), None);
+        let is_unwritten = |number| cluster.bundle(&format!("n{number}"), "rootgraft-cluster-wide").is_none();
+        assert!((0..NAMESPACES).step_by(97).any(is_unwritten), "the waits were not measured under the load");
         cluster.reason("wide", "Published");
     });
     let longest = waits.iter().copied().fold(0.0, f64::max);
