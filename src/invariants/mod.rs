@@ -10,11 +10,12 @@ use crate::helper::java_options::JavaOptions;
 
 /// Whatever is read from a file can be described safely, and survives being written in both of our formats.
 pub fn ca_file(bytes: &[u8]) {
-    let (store, _) = certs::read_store(bytes);
-    let Ok(reading) = certs::read(bytes) else {
-        return assert!(store.is_empty());
+    let (helpers, damage) = certs::read_store(bytes);
+    let Ok(store) = certs::read(bytes).map(|reading| reading.bundle) else {
+        return assert!(helpers.is_empty());
     };
-    assert_eq!(store, reading.bundle);
+    // The helper decrypts nothing, and says so.
+    assert!(helpers == store || (damage.is_some() && helpers.iter().all(|root| store.contains(root))));
     for certificate in store.iter() {
         assert!(!certificate.subject().contains(char::is_control));
         assert!(!certificate.warnings(0).concat().contains(char::is_control));
@@ -87,6 +88,15 @@ mod tests {
             jks::write(bundle.iter(), &[], ""),
             [b"\0\0\0\0CERT\x20\0\0\0\x01\0\0\0", &length[..], der, &[0; 12]].concat(),
         ]
+    }
+
+    #[cfg(feature = "server")]
+    #[test]
+    fn the_rules_hold_of_a_file_that_only_the_server_can_decrypt() {
+        let roots = certs::read(PEM).unwrap().bundle;
+        let file = certs::write_pkcs12(roots.iter(), "changeit").unwrap();
+        assert_eq!((certs::read(&file).unwrap().bundle, certs::read_store(&file).0.len()), (roots, 0));
+        super::ca_file(&file);
     }
 
     #[test]
