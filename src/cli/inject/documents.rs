@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::room::{MAX_BYTES, MAX_VALUES, Room};
 use crate::certs;
-use crate::json_size::values_in;
+use crate::json_size::Size;
 
 pub struct Document {
     pub object: Value,
@@ -95,7 +95,8 @@ fn parse_json(name: &str, text: &str, room: &mut Room) -> Result<Vec<Document>> 
         (line, counted) = (line + text[counted..start].matches('\n').count(), start);
         let Some(value) = values.next() else { return Ok(documents) };
         let json = value.map_err(|error| anyhow!("{name}:{}: {error}", error.line()))?.get();
-        room.add_values(values_in(json)).with_context(|| format!("{name}:{line}"))?;
+        let size: Size = serde_json::from_str(json).with_context(|| format!("{name}:{line}"))?;
+        room.add_values(size.values).with_context(|| format!("{name}:{line}"))?;
         let objects = match serde_json::from_str(json).with_context(|| format!("{name}:{line}"))? {
             Value::Array(objects) => objects,
             object => vec![object],
@@ -197,6 +198,12 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_number_that_is_out_of_range_is_named_as_the_cause() {
+        let error = from_bytes("f", b"{}\n7e7777").err().unwrap();
+        assert!(format!("{error:#}").starts_with("f:2: number out of range"), "{error:#}");
+    }
 
     proptest! {
         #![proptest_config(proptest::test_runner::Config { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
