@@ -37,7 +37,7 @@ pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Vec<Document>> {
 fn read_within(name: &str, bytes: &[u8], room: &mut Room) -> Result<Vec<Document>> {
     room.add_file(bytes.len()).with_context(|| name.to_owned())?;
     let text = decode(bytes).with_context(|| format!("{name} is neither UTF-8 nor UTF-16 with a byte order mark"))?;
-    parse(name, &text.replace("\r\n", "\n").replace('\r', "\n"), room)
+    parse(name, &text, room)
 }
 
 /// A name for messages, and the certificates.
@@ -58,16 +58,17 @@ fn read_file(path: &Path, limit: usize) -> Result<(String, Vec<u8>)> {
     Ok((name, bytes))
 }
 
-/// Reads UTF-8, or UTF-16 if a byte order mark says so.
+/// Reads UTF-8, or UTF-16 if a byte order mark says so. Every line then ends in LF.
 fn decode(bytes: &[u8]) -> Result<String> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     // UTF-32, and UTF-16 without a mark, decode without an error, but to text that is full of NULs.
     let is_invalid = |character| character == '\0' || (is_malformed && character == char::REPLACEMENT_CHARACTER);
     if let Some((valid, _)) = text.split_once(is_invalid) {
         bail!("line {} has an invalid byte; save the file as UTF-8", valid.split('\n').count());
     }
     // Joining files leaves marks at the start of lines.
-    Ok(text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"))
+    Ok(text.split_inclusive('\n').map(|line| line.trim_start_matches('\u{feff}')).collect())
 }
 
 fn parse(name: &str, text: &str, room: &mut Room) -> Result<Vec<Document>> {
@@ -203,6 +204,12 @@ mod tests {
     fn a_number_that_is_out_of_range_is_named_as_the_cause() {
         let error = from_bytes("f", b"{}\n7e7777").err().unwrap();
         assert!(format!("{error:#}").starts_with("f:2: number out of range"), "{error:#}");
+    }
+
+    #[test]
+    fn marks_leave_the_start_of_every_line_however_the_last_one_ended() {
+        let joined = "\u{feff}a\r\u{feff}b\r\n\u{feff}\u{feff}c\n\u{feff}d\u{feff}";
+        assert_eq!(decode(joined.as_bytes()).unwrap(), "a\nb\nc\nd\u{feff}");
     }
 
     proptest! {
