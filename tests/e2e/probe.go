@@ -8,7 +8,7 @@
 //	env=NAME      the variable's value, or "unset"
 //	clear         unset every variable
 //	tree          the container's files
-//	restart=FILE  end here, unless FILE shows that this is the second run
+//	restart=FILE  end here, and keep what was printed in FILE; the second run prints that too, after "earlier"
 //	stay          print "staying" and keep running
 package main
 
@@ -29,6 +29,7 @@ import (
 )
 
 var servers = strings.Fields(os.Getenv("SERVERS"))
+var printed []string
 
 func main() {
 	serve := flag.String("serve", "", "serve the current folder and /sidecar at this address, with the certificate in -pem")
@@ -48,7 +49,8 @@ func main() {
 			result = err.Error()
 		}
 		if result != "" {
-			fmt.Printf("%s: %s\n", step, result)
+			printed = append(printed, step+": "+result)
+			fmt.Println(printed[len(printed)-1])
 		}
 	}
 }
@@ -75,13 +77,16 @@ func take(step string) (string, error) {
 	case "tree":
 		return tree()
 	case "restart":
-		if _, err := os.Stat(argument); err == nil {
+		// The kubelet may remove the first run's container, and its log with it, before the second has started.
+		if earlier, err := os.ReadFile(argument); err == nil {
+			for _, line := range strings.Split(string(earlier), "\n") {
+				fmt.Println("earlier", line)
+			}
 			return "second run", nil
 		}
-		if err := os.WriteFile(argument, nil, 0o644); err != nil {
+		if err := os.WriteFile(argument, []byte(strings.Join(append(printed, step+": first run"), "\n")), 0o644); err != nil {
 			return "", err
 		}
-		fmt.Printf("%s: first run\n", step)
 		os.Exit(0)
 	case "stay":
 		fmt.Println("staying")

@@ -53,9 +53,7 @@ check_matrix() {
   local kind lines
   for kind in "${kinds[@]}"; do
     lines=$(last_output "$1" "$kind")
-    # The kubelet can serve the second run's log before its status knows of the first.
-    eventually has_printed "$1" --container "$kind" --previous || field "pod/$1" .status >&2
-    check_run "$1, $kind" "$kind" "$(k logs "$1" --container "$kind" --previous 2>&1)" first
+    check_run "$1, $kind" "$kind" "$(sed -n 's/^earlier //p' <<<"$lines")" first
     check_run "$1, $kind, restarted" "$kind" "$lines" second
   done
   lines=$(last_output "$1" own-file)
