@@ -38,6 +38,7 @@ mod metrics;
 mod policy;
 #[cfg(feature = "server")]
 mod publish;
+mod quick_base64;
 #[cfg(feature = "server")]
 mod report;
 #[cfg(feature = "server")]

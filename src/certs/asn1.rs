@@ -73,10 +73,10 @@ impl<'a> Reader<'a> {
 
     pub fn element(&mut self) -> Option<Element<'a>> {
         let tag = *self.0.first()?;
-        let (rest, any) = Any::from_ber(self.0).ok()?;
+        let (content, rest) = split_usual(self.0).or_else(|| split_any(self.0))?;
         let raw = &self.0[..self.0.len() - rest.len()];
         self.0 = rest;
-        Some(Element { tag, content: any.data, raw })
+        Some(Element { tag, content, raw })
     }
 
     pub fn is_empty(self) -> bool {
@@ -86,6 +86,21 @@ impl<'a> Reader<'a> {
     /// `Some` if everything has been read.
     pub fn end(self) -> Option<()> {
         self.is_empty().then_some(())
+    }
+}
+
+/// The first element's content, and what follows it.
+fn split_any(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    Any::from_ber(bytes).ok().map(|(rest, any)| (any.data, rest))
+}
+
+/// The same in a fraction of the time, for a tag of one byte and a length of up to two.
+fn split_usual(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    match bytes {
+        [tag, ..] if tag & 0x1f == 0x1f => None,
+        [_, length @ ..=0x7f, rest @ ..] | [_, 0x81, length, rest @ ..] => rest.split_at_checked((*length).into()),
+        [_, 0x82, high, low, rest @ ..] => rest.split_at_checked(u16::from_be_bytes([*high, *low]).into()),
+        _ => None,
     }
 }
 
@@ -101,4 +116,24 @@ pub fn encode(tag: u8, content: &[u8]) -> Vec<u8> {
     }
     der.extend(content);
     der
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_way_agrees_with_the_library_on_every_tag_and_form_of_length() {
+        let mut agreed = 0;
+        for [tag, form] in (0..=u16::MAX).map(u16::to_be_bytes) {
+            for length in [[0, 0], [0, 5], [1, 2], [5, 0], [0xff, 0xff]] {
+                let bytes = [&[tag, form][..], &length, &[7; 258]].concat();
+                if let Some(parts) = split_usual(&bytes) {
+                    assert_eq!(Some(parts), split_any(&bytes), "{:x?}", &bytes[..4]);
+                    agreed += 1;
+                }
+            }
+        }
+        assert!(agreed > 150_000, "{agreed}");
+    }
 }

@@ -3,18 +3,12 @@
 use std::ops::Range;
 
 use base64::Engine;
-use base64::alphabet::STANDARD;
-use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
 use super::text;
+use crate::quick_base64::BASE64;
 
-const BASE64: GeneralPurpose = GeneralPurpose::new(
-    &STANDARD,
-    GeneralPurposeConfig::new()
-        .with_decode_padding_mode(DecodePaddingMode::Indifferent)
-        .with_decode_allow_trailing_bits(true),
-);
 const LINE_LENGTH: usize = 64;
+const CHUNK: usize = 16;
 const MAX_LABEL: usize = 64;
 const BEGIN: &[u8] = b"-----BEGIN ";
 pub const P11_KIT_OBJECT: &[u8] = b"[p11-kit-object-v1]";
@@ -78,11 +72,14 @@ fn marker<'a>(text: &'a [u8], keywords: &[&'static str]) -> Option<Marker<'a>> {
 
 /// Where the dashes are in the text.
 fn dashes(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    // Nearly all of a file is lines of printable ASCII, which need no closer look.
+    let is_plain = |byte: u8| (byte != b'-') & matches!(byte, b' '..0x80) | (byte == b'\n');
     let mut end = 0;
     std::iter::from_fn(move || {
         loop {
-            // Nearly all of a file is printable ASCII, which needs no closer look.
-            let start = end + text[end..].iter().position(|byte| matches!(byte, b'-' | ..b' ' | 0x80..))?;
+            let (chunks, _) = text[end..].as_chunks::<CHUNK>();
+            end += CHUNK * chunks.iter().take_while(|chunk| holds_for_all(*chunk, is_plain)).count();
+            let start = end + text[end..].iter().position(|byte| !is_plain(*byte))?;
             let symbol = text::symbols(&text[start..]).next()?;
             end = start + symbol.len();
             if is_dash(symbol) {
@@ -90,6 +87,11 @@ fn dashes(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
             }
         }
     })
+}
+
+/// It never stops early, so the compiler can check all the bytes at once, if `test` does not branch either.
+fn holds_for_all(bytes: &[u8], test: impl Fn(u8) -> bool) -> bool {
+    bytes.iter().fold(true, |all, byte| all & test(*byte))
 }
 
 /// Word processors turn runs of hyphens into typographic dashes, and each encoding has its own bytes for those.
@@ -103,14 +105,16 @@ fn is_dash(symbol: &[u8]) -> bool {
 
 /// Decodes base64, ignoring what wrapping, indenting and quoting put between its characters.
 pub fn decode(body: &[u8]) -> Option<Vec<u8>> {
-    // With `|` and `&`, which do not branch, the compiler checks a whole chunk at once.
-    let is_digit = |byte: &u8| (byte | 0x20).is_ascii_lowercase() | byte.is_ascii_digit() | matches!(byte, b'+' | b'/');
-    let mut digits = Vec::with_capacity(body.len());
-    for chunk in body.chunks(16) {
-        if chunk.iter().fold(true, |all, byte| all & is_digit(byte)) {
+    let is_digit =
+        |byte: u8| (byte | 0x20).is_ascii_lowercase() | byte.is_ascii_digit() | (byte == b'+') | (byte == b'/');
+    let (mut digits, mut rest) = (Vec::with_capacity(body.len()), body);
+    while let Some((&first, after)) = rest.split_first() {
+        if let Some((chunk, after)) = rest.split_first_chunk::<CHUNK>().filter(|(it, _)| holds_for_all(*it, is_digit)) {
             digits.extend_from_slice(chunk);
+            rest = after;
         } else {
-            digits.extend(chunk.iter().filter(|byte| is_digit(byte)));
+            digits.extend(is_digit(first).then_some(first));
+            rest = after;
         }
     }
     BASE64.decode::<Vec<u8>>(digits).ok()
@@ -142,9 +146,11 @@ pub fn without(mut text: &[u8], is_unwanted: impl Fn(&[u8]) -> bool) -> Vec<u8> 
 
 /// Writes one certificate. Bundle digests are taken over this text, so not a byte of it may change between releases.
 pub fn to_pem(der: &[u8]) -> String {
-    let mut pem = String::from("-----BEGIN CERTIFICATE-----\n");
-    for line in der.chunks(LINE_LENGTH / 4 * 3) {
-        BASE64.encode_string(line, &mut pem);
+    let digits = BASE64.encode(der);
+    let mut pem = String::with_capacity(digits.len() + digits.len() / LINE_LENGTH + 2 * MAX_LABEL);
+    pem.push_str("-----BEGIN CERTIFICATE-----\n");
+    for start in (0..digits.len()).step_by(LINE_LENGTH) {
+        pem.push_str(&digits[start..digits.len().min(start + LINE_LENGTH)]);
         pem.push('\n');
     }
     pem + "-----END CERTIFICATE-----\n"

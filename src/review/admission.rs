@@ -7,18 +7,12 @@ use serde_json::value::RawValue;
 
 use super::patch::Patch;
 use crate::certs::printable;
+use crate::quick_base64::BASE64;
 use crate::text::shortened;
 
 /// The API server may cut a longer warning.
 const MAX_WARNING: usize = 256;
 const MAX_WARNINGS: usize = 16;
-
-fn base64() -> impl Engine {
-    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    return base64::engine::Simd::standard(base64::engine::general_purpose::PAD);
-    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-    return base64::engine::general_purpose::STANDARD;
-}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -197,18 +191,22 @@ impl Verdict {
         let response = Response { uid: &envelope.uid, allowed: status.is_none(), status, warnings };
         let reply = Reply { api_version: envelope.api_version, kind: ReviewKind::AdmissionReview, response };
         let patch = match self.answer {
-            Answer::Allow(patch) if !patch.is_empty() => base64().encode(patch.into_json()),
-            _ => String::new(),
+            Answer::Allow(patch) if !patch.is_empty() => patch.into_json(),
+            _ => Vec::new(),
         };
-        let mut bytes = Vec::with_capacity(patch.len() + 256);
+        let digits = patch.len().div_ceil(3) * 4;
+        let mut bytes = Vec::with_capacity(digits + 256);
         // It has only string keys, and a Vec takes every write.
         let _ = serde_json::to_writer(&mut bytes, &reply);
-        if !patch.is_empty() {
+        if digits > 0 {
             // Base64 needs no escaping, so the bulk of the reply goes straight in before the two closing braces.
             bytes.truncate(bytes.len().saturating_sub(2));
-            for part in [r#","patchType":"JSONPatch","patch":""#, &patch, "\"}}"] {
-                bytes.extend(part.as_bytes());
-            }
+            bytes.extend(br#","patchType":"JSONPatch","patch":""#);
+            let start = bytes.len();
+            bytes.resize(start + digits, 0);
+            // It fails only for lack of room.
+            let _ = BASE64.encode_slice(patch, &mut bytes[start..]);
+            bytes.extend(br#""}}"#);
         }
         bytes
     }
@@ -237,7 +235,7 @@ mod tests {
         let response = &reply["response"];
         assert_eq!((&response["uid"], &response["patchType"]), (&json!("u\""), &json!("JSONPatch")));
         assert_eq!(
-            base64().decode(response["patch"].as_str().unwrap()).unwrap(),
+            BASE64.decode(response["patch"].as_str().unwrap()).unwrap(),
             br#"[{"op":"add","path":"/a","value":1}]"#
         );
         let warning = response["warnings"][0].as_str().unwrap();
