@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 
-use crate::api::selector::Labels;
+use super::packed_labels::PackedLabels;
 use crate::contract::digest;
 use crate::policy::bundle_list::BundleList;
 use crate::policy::compiled::Policy;
@@ -16,7 +16,7 @@ pub const MAX_UNKNOWN_CONFIG_MAPS: usize = 16;
 #[derive(Debug, Default, PartialEq)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct PodRecord {
-    pub labels: Labels,
+    pub labels: PackedLabels,
     /// The ConfigMaps that hold its roots, with the digest that it got, once for each digest.
     /// `None` until it has got one: it will then get what is current.
     pub bundles: Vec<(String, Option<String>)>,
@@ -161,9 +161,9 @@ impl PodRecord {
 
     /// The ConfigMaps that it took roots from, but for those of the `policies` in scope that select it.
     pub fn leftovers<'a>(&self, policies: &(impl Iterator<Item = &'a Policy> + Clone)) -> Vec<&str> {
-        let covers = |policy: &Policy, name: &str| {
-            policy.config_map == name && policy.spec.trust.pod_selector.matches(&self.labels)
-        };
+        let labels = self.labels.unpack();
+        let covers =
+            |policy: &Policy, name: &str| policy.config_map == name && policy.spec.trust.pod_selector.matches(&labels);
         let names = self.bundles.iter().map(|(name, _)| name.as_str());
         let mut names: Vec<_> = names.filter(|name| !policies.clone().any(|policy| covers(policy, name))).collect();
         names.dedup();
@@ -190,6 +190,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::api::selector::Labels;
     use crate::policy::compiled::samples::policy;
     use crate::policy::selection::Offer;
 

@@ -168,7 +168,7 @@ impl Counter<'_> {
 }
 
 fn contribution(board: &Board, namespace: &str, name: &str, pod: &Arc<PodRecord>, scope: &Scope) -> Contribution {
-    let selection = scope.select(&pod.labels);
+    let selection = scope.select(&pod.labels.unpack());
     let shared = |policy: &Policy| scope.find(policy).map(|entry| entry.policy.clone());
     let projected = pod.projection.as_ref().and_then(|name| board.caches.made_from.get(namespace, name));
     let standings = pod.standings(&selection, projected.as_deref().map(BundleList));

@@ -104,7 +104,8 @@ impl Forecast<'_> {
             after.push(Offer::new(self.policy, self.digest, false));
             after.sort_by_key(|offer| &offer.policy.id);
         }
-        let selections = [before, after].map(|offers| Selection::new(offers, &pod.labels));
+        let labels = pod.labels.unpack();
+        let selections = [before, after].map(|offers| Selection::new(offers, &labels));
         self.impact.add(&namespace, &name, &pod, selections.each_ref());
         Ok(())
     }

@@ -38,7 +38,7 @@ impl Impact {
             let affected = self.workloads.entry(pod.workload(namespace, name)).or_default();
             affected.pods.push(name.into());
             if is_rolling {
-                affected.rolling.get_or_insert_with(|| pod.labels.clone());
+                affected.rolling.get_or_insert_with(|| pod.labels.unpack());
             }
         }
     }

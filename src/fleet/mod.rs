@@ -10,6 +10,7 @@ pub mod ledger;
 pub mod line;
 mod members;
 pub mod observed;
+pub mod packed_labels;
 pub mod pods;
 mod progress;
 mod readiness;

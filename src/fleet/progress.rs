@@ -110,7 +110,7 @@ impl Sight<'_> {
         let Some(pod) = self.pods.outdated.as_ref().map(|outdated| &outdated.pod).or(to_repair) else {
             return Verdict { is_due: false, remark: failure };
         };
-        if let Some(objection) = self.object.objection(&pod.labels) {
+        if let Some(objection) = self.object.objection(&pod.labels.unpack()) {
             return Verdict::only(objection);
         }
         let is_for_now = |restart: &&Restart| {

@@ -8,6 +8,7 @@ use serde::de::IgnoredAny;
 
 use super::census::PodRecord;
 use super::gaps;
+use super::packed_labels::PackedLabels;
 use super::rollout::REVISION_ANNOTATION;
 use crate::api::selector::Labels;
 use crate::contract::Report;
@@ -180,7 +181,7 @@ impl StoredPod {
         let sources = pod.all_containers().flat_map(|container| container.env_from.iter());
         let has_few_labels = pod.labels().len() <= MAX_LABELS;
         PodRecord {
-            labels: if has_few_labels { pod.labels().clone() } else { Labels::new() },
+            labels: if has_few_labels { PackedLabels::new(pod.labels()) } else { PackedLabels::default() },
             bundles: bundles_got(names.into_iter(), &reports, &injected),
             has_helpers: pod.spec.init_containers.iter().any(injected::is_helper),
             projection: projections.first().map(|&name| name.into()),

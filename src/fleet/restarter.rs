@@ -107,7 +107,7 @@ impl Restarter<'_> {
         let obstacle = |name: &str, candidate: &Candidate| {
             let settling = (candidate.since.elapsed() < SETTLE).then_some(SETTLING);
             settling
-                .or_else(|| readiness::obstacle(self.board, parts_of(name)[0], &candidate.pod.labels))
+                .or_else(|| readiness::obstacle(self.board, parts_of(name)[0], &candidate.pod.labels.unpack()))
                 .map(Wait::Bundle)
         };
         let state = &mut *self.state.lock();

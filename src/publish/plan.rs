@@ -223,7 +223,7 @@ impl Place<'_> {
         let mut tried = BTreeSet::new();
         let pods = lacking.into_iter().flat_map(|name| (self.pods_naming)(name));
         let kinds = pods.filter(|pod| tried.insert(pod.settings.clone())).take(MAX_SELECTIONS);
-        kinds.map(|pod| self.scope.select(&pod.labels).settings).collect()
+        kinds.map(|pod| self.scope.select(&pod.labels.unpack()).settings).collect()
     }
 
     /// Whether pods are to wait for the bundle of this policy, which has none.

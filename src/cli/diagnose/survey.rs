@@ -17,6 +17,7 @@ use crate::api::selector::Labels;
 use crate::contract::digest;
 use crate::fleet::assessment::{Assessment, Holdings, State};
 use crate::fleet::census::{PodRecord, Wants};
+use crate::fleet::packed_labels::PackedLabels;
 use crate::k8s::lease;
 use crate::k8s::pages::Pages;
 use crate::k8s::request::{Failure, bounded};
@@ -40,7 +41,7 @@ pub struct Finding {
 struct Visit {
     namespace: String,
     config_maps: HashMap<String, Option<Rc<ConfigMap>>>,
-    new_pods: HashMap<Labels, Option<Rc<PodRecord>>>,
+    new_pods: HashMap<PackedLabels, Option<Rc<PodRecord>>>,
 }
 
 pub struct Survey {
@@ -143,7 +144,7 @@ impl Survey {
     fn assess(&self, namespace: &str, pod: &PodRecord, projected: Option<BundleList>) -> Assessment {
         let offers = self.policies.offers(namespace, self.labels_of(namespace));
         let leftovers = pod.leftovers(&offers.iter().map(|offer| offer.policy));
-        Assessment::new(pod, &Wants::of(&Selection::new(offers, &pod.labels)), &leftovers, projected)
+        Assessment::new(pod, &Wants::of(&Selection::new(offers, &pod.labels.unpack())), &leftovers, projected)
     }
 
     /// A dry run shows what the cluster's policies give. Failing that, the pod's own ConfigMaps show some of it.
@@ -154,7 +155,7 @@ impl Survey {
         projected: Option<BundleList<'_>>,
     ) -> Result<Assessment> {
         if !self.visit(namespace).new_pods.contains_key(&pod.labels) {
-            let new = probes::new_pod(&self.client, namespace, &pod.labels).await.ok();
+            let new = probes::new_pod(&self.client, namespace, &pod.labels.unpack()).await.ok();
             self.visit.new_pods.insert(pod.labels.clone(), new.map(|new| new.record(&Exemptions::default()).into()));
         }
         if let Some(new) = &self.visit.new_pods[&pod.labels] {

@@ -262,8 +262,9 @@ async fn affected(survey: &Survey, after: &Policies, namespace: Option<&str>) ->
         if !survey.installation.excludes(&pod.namespace) {
             let (record, labels) =
                 (pod.stored.record(&survey.installation.exemptions), survey.labels_of(&pod.namespace));
+            let own = record.labels.unpack();
             let selections =
-                [&survey.policies, after].map(|it| Selection::new(it.offers(&pod.namespace, labels), &record.labels));
+                [&survey.policies, after].map(|it| Selection::new(it.offers(&pod.namespace, labels), &own));
             impact.add(&pod.namespace, &pod.name, &record, selections.each_ref());
         }
     }
