@@ -61,8 +61,7 @@ impl Environment<'_> {
             }
             None => is_replaced(variable),
         };
-        let defined: Vec<_> =
-            container.env.iter().filter(|variable| !variable.name.is_empty() && !outdated(variable)).collect();
+        let defined: Vec<_> = container.env.iter().filter(|variable| !outdated(variable)).collect();
         let is_defined = |name: &str| defined.iter().any(|variable| variable.name == name);
         let missing: Vec<_> = self.offered().filter(|(name, _)| !is_defined(name)).collect();
         let could_define = |source: &VariableSource| {
@@ -82,13 +81,9 @@ impl Environment<'_> {
             // Only `env` expands references.
             (!by_config_map || value.contains("$(")).then_some(NewVariable::Plain { name, value })
         });
-        patch.edit_list(
-            &[pointer, "/env"].concat(),
-            &container.env,
-            outdated,
-            Position::End,
-            &entries.collect::<Vec<_>>(),
-        );
+        let path = [pointer, "/env"].concat();
+        patch.remove_entries(&path, container.env.iter().filter(|it| outdated(it)).map(|it| it.index));
+        patch.add_entries(&path, &container.env, Position::End, &entries.collect::<Vec<_>>());
 
         let wanted = self
             .supply

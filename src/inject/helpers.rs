@@ -75,28 +75,30 @@ enum Seccomp {
 }
 
 #[derive(Serialize)]
-pub struct NewVolume<'a> {
-    pub name: &'a str,
-    #[serde(flatten)]
-    source: VolumeSource<'a>,
+#[serde(untagged, rename_all_fields = "camelCase")]
+pub enum NewVolume<'a> {
+    EmptyDir { name: &'a str, empty_dir: EmptyDir },
+    Image { name: &'a str, image: ImageSource<'a> },
+    Projected { name: &'a str, projected: Sources<'a> },
+}
+
+#[derive(Serialize)]
+pub struct EmptyDir {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    medium: Option<&'static str>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-enum VolumeSource<'a> {
-    EmptyDir {
-        #[serde(skip_serializing_if = "Option::is_none")]
-        medium: Option<&'static str>,
-    },
-    #[serde(rename_all = "camelCase")]
-    Image {
-        reference: &'a str,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        pull_policy: Option<&'a str>,
-    },
-    Projected {
-        sources: Vec<NewProjection<'a>>,
-    },
+pub struct ImageSource<'a> {
+    reference: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pull_policy: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+pub struct Sources<'a> {
+    sources: Vec<NewProjection<'a>>,
 }
 
 #[derive(Serialize)]
@@ -227,20 +229,18 @@ pub fn volume<'a>(
         let item = move |name: &'a str| NewItem { key: BUNDLE_KEY, path: [folder, name].concat().into() };
         grant.bundles.iter().map(move |&(name, _)| NewProjection::ConfigMap { name, items: vec![item(name)] })
     };
-    let source = if let Some(Projection { config_map: name, .. }) =
-        grant.projection.filter(|_| plan.is_projected_volume(name))
-    {
+    let projected = |sources| NewVolume::Projected { name, projected: Sources { sources } };
+    if let Some(Projection { config_map: name, .. }) = grant.projection.filter(|_| plan.is_projected_volume(name)) {
         let other_names = OTHER_NAMES.map(|(key, path)| NewItem { key, path: path.into() });
         let complete = [Vec::new(), other_names.into()].map(|items| NewProjection::ConfigMap { name, items });
         // The policies' own ConfigMaps tell the controller, in a field that no one can change, what the store is made of.
-        VolumeSource::Projected { sources: complete.into_iter().chain(bundles(".policies/")).collect() }
+        projected(complete.into_iter().chain(bundles(".policies/")).collect())
     } else if name == plan.roots_volume {
-        VolumeSource::Projected { sources: bundles("").collect() }
+        projected(bundles("").collect())
     } else if plan.is_image_volume(name) {
-        VolumeSource::Image { reference: our_image, pull_policy }
+        NewVolume::Image { name, image: ImageSource { reference: our_image, pull_policy } }
     } else {
         // The helper runs from memory because a node's disk may be mounted noexec.
-        VolumeSource::EmptyDir { medium: (name == plan.bin_volume).then_some("Memory") }
-    };
-    NewVolume { name, source }
+        NewVolume::EmptyDir { name, empty_dir: EmptyDir { medium: (name == plan.bin_volume).then_some("Memory") } }
+    }
 }

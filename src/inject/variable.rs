@@ -1,16 +1,17 @@
 //! An entry of a container's `env`. Most of a pod is often such entries, and their values may be secret, so only
-//! those that bear on trust or proxies are kept. The others stay as blanks, which preserves the list's indices.
+//! those that bear on trust or proxies are kept.
 
 use std::borrow::Cow;
 use std::fmt;
 
 use serde::Deserialize;
-use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use crate::contract::{
     BUNDLE_VARIABLES, CONDA_SSL_VERIFY, JAVA_TOOL_OPTIONS, JDK_JAVA_OPTIONS, OWN_MOUNT, PGSSLROOTCERT, SSL_CERT_DIR,
 };
 use crate::policy::names::STORE;
+use crate::review::list::List;
 
 /// The installer has each proxy variable that we set under this prefix, which tells a later pass that it is ours.
 pub const RECORDED: &str = "ROOTGRAFT_SET_";
@@ -19,8 +20,10 @@ pub const LAST_JAVA_OPTIONS: &str = "_JAVA_OPTIONS";
 /// With this set, Temurin's entrypoint fills the JDK's own truststore from the system's.
 pub const TEMURIN_SWITCH: &str = "USE_SYSTEM_CA_CERTS";
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Variable {
+    /// Its place among all of the container's.
+    pub index: usize,
     pub name: String,
     pub value: Option<String>,
     pub value_from: Option<Box<ValueFrom>>,
@@ -81,36 +84,75 @@ enum Field {
 #[derive(Deserialize)]
 struct BorrowedName<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl<'de> Deserialize<'de> for Variable {
+/// Reads `env`, without the entries that do not matter.
+pub fn those_that_matter<'de, D: Deserializer<'de>>(deserializer: D) -> Result<List<Variable>, D::Error> {
+    Ok(Option::deserialize(deserializer)?.map(|Kept(variables)| variables).into())
+}
+
+#[derive(Default)]
+struct Kept(Vec<Variable>);
+
+impl<'de> Deserialize<'de> for Kept {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(VariableVisitor)
+        deserializer.deserialize_seq(Self::default())
     }
 }
 
-struct VariableVisitor;
+impl<'de> Visitor<'de> for Kept {
+    type Value = Self;
 
-impl<'de> Visitor<'de> for VariableVisitor {
-    type Value = Variable;
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list of variables")
+    }
+
+    fn visit_seq<S: SeqAccess<'de>>(mut self, mut list: S) -> Result<Self, S::Error> {
+        let mut index = 0;
+        while list.next_element_seed(Entry { index, kept: &mut self.0 })?.is_some() {
+            index += 1;
+        }
+        Ok(self)
+    }
+}
+
+/// Reads one entry, and adds it to `kept` if it matters.
+struct Entry<'a> {
+    index: usize,
+    kept: &'a mut Vec<Variable>,
+}
+
+impl<'de> DeserializeSeed<'de> for Entry<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Entry<'_> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("a variable with a name")
     }
 
-    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Variable, M::Error> {
-        let (mut variable, mut is_kept) = (Variable::default(), true);
+    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<(), M::Error> {
+        let (mut kept_name, mut value, mut value_from, mut may_matter) = (None, None, None, true);
         while let Some(field) = map.next_key()? {
             match field {
                 Field::Name => {
                     let BorrowedName(name) = map.next_value()?;
-                    is_kept = matters(&name);
-                    variable = if is_kept { Variable { name: name.into(), ..variable } } else { Variable::default() };
+                    may_matter = matters(&name);
+                    kept_name = may_matter.then(|| name.into());
                 }
-                Field::Value if is_kept => variable.value = map.next_value()?,
-                Field::ValueFrom if is_kept => variable.value_from = map.next_value()?,
+                Field::Value if may_matter => value = map.next_value()?,
+                Field::ValueFrom if may_matter => value_from = map.next_value()?,
                 _ => drop(map.next_value::<IgnoredAny>()?),
             }
         }
-        Ok(variable)
+        if let Some(name) = kept_name {
+            self.kept.push(Variable { index: self.index, name, value, value_from });
+        }
+        Ok(())
     }
 }
 
@@ -126,8 +168,11 @@ mod tests {
     #[test]
     fn only_variables_that_matter_are_kept_in_any_order_of_fields() {
         let json = r#"[{"name": "PASSWORD", "value": "x"}, {"value": "x", "name": "TOKEN"}, {"value": "a", "name": "no\u005fproxy"}]"#;
-        let read: Vec<Variable> = serde_json::from_str(json).unwrap();
-        let read: Vec<_> = read.iter().map(|variable| (variable.name.as_str(), variable.value.as_deref())).collect();
-        assert_eq!(read, [("", None), ("", None), ("no_proxy", Some("a"))]);
+        let read = |json| those_that_matter(&mut serde_json::Deserializer::from_str(json)).unwrap();
+        let kept = read(json);
+        let kept: Vec<_> = kept.iter().map(|it| (it.index, it.name.as_str(), it.value.as_deref())).collect();
+        assert_eq!(kept, [(2, "no_proxy", Some("a"))]);
+        // A patch that took such a list for absent would replace it.
+        assert!(!read(r#"[{"name": "PASSWORD"}]"#).is_absent() && !read("[]").is_absent() && read("null").is_absent());
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::resources::Resources;
-use super::variable::Variable;
+use super::variable::{self, Variable};
 use crate::api::selector::Labels;
 use crate::policy::exemptions::PodIdentity;
 use crate::review::list::List;
@@ -52,6 +52,7 @@ pub struct Container {
     pub image_pull_policy: Option<String>,
     pub command: List<String>,
     pub working_dir: Option<String>,
+    #[serde(deserialize_with = "variable::those_that_matter")]
     pub env: List<Variable>,
     pub env_from: List<VariableSource>,
     pub volume_mounts: List<Mount>,

@@ -21,6 +21,12 @@ impl<T> Default for List<T> {
     }
 }
 
+impl<T> From<Option<Vec<T>>> for List<T> {
+    fn from(entries: Option<Vec<T>>) -> Self {
+        Self(entries)
+    }
+}
+
 impl<T> Deref for List<T> {
     type Target = [T];
 

@@ -80,9 +80,18 @@ impl Patch {
         position: Position,
         entries: &[N],
     ) {
-        for (index, _) in list.iter().enumerate().rev().filter(|(_, entry)| unwanted(entry)) {
+        self.remove_entries(path, list.iter().enumerate().filter(|(_, entry)| unwanted(entry)).map(|(index, _)| index));
+        self.add_entries(path, list, position, entries);
+    }
+
+    /// `indices` are in rising order.
+    pub fn remove_entries(&mut self, path: &str, indices: impl DoubleEndedIterator<Item = usize>) {
+        for index in indices.rev() {
             self.remove(&format!("{path}/{index}"));
         }
+    }
+
+    pub fn add_entries<T, N: Serialize>(&mut self, path: &str, list: &List<T>, position: Position, entries: &[N]) {
         match position {
             _ if entries.is_empty() => {}
             _ if list.is_absent() => self.add(path, entries),
