@@ -39,6 +39,10 @@ mod report;
 mod scale;
 mod stage;
 
+/// The server's, so that the fixed reply has it too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 use std::process::ExitCode;
 
 type Part = fn(&mut report::Report);
