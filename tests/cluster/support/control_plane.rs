@@ -1,5 +1,6 @@
 //! A control plane of one test's own, with the product's manifests installed.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
@@ -118,8 +120,21 @@ impl ControlPlane {
         cluster
     }
 
-    /// With an ExternalName the API server speaks HTTP/1.1 and checks the Service's name, as in production.
     fn install(&mut self, options: &Options) {
+        static RENDERED: Mutex<BTreeMap<(&str, &[&str]), String>> = Mutex::new(BTreeMap::new());
+        let key = (options.namespace, options.components);
+        let rendered = RENDERED.lock().entry(key).or_insert_with(|| self.render(options)).clone();
+        self.manifests = rendered.replace(" port: 443\n", &format!(" port: {}\n", self.balancer.port));
+        // Validation would have the API server build its OpenAPI document. The tests of the install do validate.
+        self.try_kubectl(&["apply", "--validate=false", "-f", "-"], &self.manifests).unwrap();
+        for plural in ["clustertrustpolicies", "trustpolicies", "namespacelabelpolicies"] {
+            eventually("the CRDs are served", || self.try_get(&format!("/apis/rootgraft.dev/v1/{plural}")));
+        }
+        fs::write(self.server_kubeconfig(), self.kubeconfig_of(self.namespace, "rootgraft").to_string()).unwrap();
+    }
+
+    /// With an ExternalName the API server speaks HTTP/1.1 and checks the Service's name, as in production.
+    fn render(&self, options: &Options) -> String {
         // kustomize takes only relative paths.
         let overlay = self.folder().canonicalize().unwrap();
         let manifests = format!("{}{PROJECT}/manifests", vec![".."; overlay.components().count() - 1].join("/"));
@@ -132,14 +147,7 @@ impl ControlPlane {
             "patches": [{"target": {"kind": "Service", "name": "rootgraft"}, "patch": service.to_string()}],
         });
         fs::write(overlay.join("kustomization.yaml"), kustomization.to_string()).unwrap();
-        let rendered = self.kubectl(&["kustomize", overlay.to_str().unwrap()]);
-        self.manifests = rendered.replace(" port: 443\n", &format!(" port: {}\n", self.balancer.port));
-        // Validation would have the API server build its OpenAPI document. The tests of the install do validate.
-        self.try_kubectl(&["apply", "--validate=false", "-f", "-"], &self.manifests).unwrap();
-        for plural in ["clustertrustpolicies", "trustpolicies", "namespacelabelpolicies"] {
-            eventually("the CRDs are served", || self.try_get(&format!("/apis/rootgraft.dev/v1/{plural}")));
-        }
-        fs::write(self.server_kubeconfig(), self.kubeconfig_of(self.namespace, "rootgraft").to_string()).unwrap();
+        self.kubectl(&["kustomize", overlay.to_str().unwrap()])
     }
 
     /// A kubeconfig with a ServiceAccount's token.
