@@ -71,9 +71,10 @@ fn marker<'a>(text: &'a [u8], keywords: &[&'static str]) -> Option<Marker<'a>> {
 }
 
 /// Where the dashes are in the text.
+#[expect(clippy::needless_bitwise_bool, reason = "see `holds_for_all`")]
 fn dashes(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
     // Nearly all of a file is lines of printable ASCII, which need no closer look.
-    let is_plain = |byte: u8| (byte != b'-') & matches!(byte, b' '..0x80) | (byte == b'\n');
+    let is_plain = |byte: u8| ((byte != b'-') & matches!(byte, b' '..0x80)) | (byte == b'\n');
     let mut end = 0;
     std::iter::from_fn(move || {
         loop {
@@ -104,6 +105,7 @@ fn is_dash(symbol: &[u8]) -> bool {
 }
 
 /// Decodes base64, ignoring what wrapping, indenting and quoting put between its characters.
+#[expect(clippy::needless_bitwise_bool, reason = "see `holds_for_all`")]
 pub fn decode(body: &[u8]) -> Option<Vec<u8>> {
     let is_digit =
         |byte: u8| (byte | 0x20).is_ascii_lowercase() | byte.is_ascii_digit() | (byte == b'+') | (byte == b'/');

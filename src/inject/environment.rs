@@ -81,9 +81,9 @@ impl Environment<'_> {
             // Only `env` expands references.
             (!by_config_map || value.contains("$(")).then_some(NewVariable::Plain { name, value })
         });
-        let path = [pointer, "/env"].concat();
-        patch.remove_entries(&path, container.env.iter().filter(|it| outdated(it)).map(|it| it.index));
-        patch.add_entries(&path, &container.env, Position::End, &entries.collect::<Vec<_>>());
+        let env = [pointer, "/env"].concat();
+        patch.remove_entries(&env, container.env.iter().filter(|it| outdated(it)).map(|it| it.index));
+        patch.add_entries(&env, &container.env, Position::End, &entries.collect::<Vec<_>>());
 
         let wanted = self
             .supply
