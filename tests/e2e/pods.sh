@@ -86,5 +86,7 @@ dry_run() { pod dry-run "$(container app scratch /probe)" | k create --dry-run=s
 # good answer is not enough.
 all_inject() { for _ in {1..8}; do dry_run -o yaml | grep "${1:-bundle.pem}" || return; done; }
 
+none_inject() { for _ in {1..8}; do prints "" dry_run -o 'jsonpath={.metadata.annotations}' || return; done; }
+
 # injected FLAG...: the objects that `rootgraft inject` makes of the pod on standard input, with the company's root.
 injected() { target/dist/rootgraft inject --ca "$FIXTURES/company.crt" --init-image "$IMAGE:$PRODUCT_TAG" "$@"; }
