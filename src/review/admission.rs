@@ -235,7 +235,7 @@ mod tests {
         let response = &reply["response"];
         assert_eq!((&response["uid"], &response["patchType"]), (&json!("u\""), &json!("JSONPatch")));
         assert_eq!(
-            BASE64.decode(response["patch"].as_str().unwrap()).unwrap(),
+            base64::engine::general_purpose::STANDARD.decode(response["patch"].as_str().unwrap()).unwrap(),
             br#"[{"op":"add","path":"/a","value":1}]"#
         );
         let warning = response["warnings"][0].as_str().unwrap();
