@@ -52,6 +52,7 @@ pub struct Container {
     pub image_pull_policy: Option<String>,
     pub command: List<String>,
     pub working_dir: Option<String>,
+    /// It lacks most entries, so a patch must go by `Variable::index`.
     #[serde(deserialize_with = "variable::those_that_matter")]
     pub env: List<Variable>,
     pub env_from: List<VariableSource>,
